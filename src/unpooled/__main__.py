@@ -1,0 +1,3 @@
+from unpooled.cli import main
+
+main()

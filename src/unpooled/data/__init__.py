@@ -1,0 +1,1 @@
+"""An owner's data: readers, the agreed schema, encoding and splits."""

@@ -1,0 +1,55 @@
+"""Every error that the product raises on purpose, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of all errors. The message gives the cause and, where there is one, the fix."""
+
+    exit_status = 2
+
+
+class JobError(Error):
+    """The job or the command asks for something that cannot be done."""
+
+
+class DataError(Error):
+    """An owner's data cannot be read, or does not fit the job or the other owners' data."""
+
+
+class Diverged(Error):
+    """Training left the range in which its numbers mean anything."""
+
+
+class PartyError(Error):
+    """Another party failed, vanished or broke the protocol."""
+
+    exit_status = 3
+
+
+class PeerGone(PartyError):
+    """A peer did not deliver the message that was due from it."""
+
+    def __init__(self, peer: str, why: str = "is gone") -> None:
+        super().__init__(f"Party '{peer}' {why}.")
+        self.peer = peer
+
+
+class BadMessage(PartyError):
+    """A message has the wrong step, size, shape or type."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known word nearest to a mistyped one, or else lists some."""
+    choices = list(known)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {listing(choices, most=20)}."
+
+
+def listing(words: Iterable[object], most: int = 8) -> str:
+    """Words joined by commas, cut short so that a message stays readable."""
+    texts = [str(word) for word in words]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

@@ -1,0 +1,247 @@
+"""The tables of a job file, with the checks that need no method and no data."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+
+def _beside_job(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder / path.expanduser()
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    """A cell's value may be written in a job as a number or a truth value."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def check_party_name(name: str) -> str:
+    """Names become file names, in transcripts and keys, and are printed on terminals."""
+    if not name.isprintable() or re.search(r"[/\\]", name) or not name.strip(". "):
+        raise ValueError("a party's name must be printable and have no slash")
+    if len(name.encode()) > 100:
+        raise ValueError("a party's name has at most 100 bytes")
+    return name
+
+
+JobPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_job)]
+Spelling = Annotated[str, BeforeValidator(_as_text)]
+Spellings = Annotated[list[Spelling], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+PartyName = Annotated[str, AfterValidator(check_party_name)]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Task = Literal["classification", "regression"]
+
+
+class Section(BaseModel):
+    """One table of a job. Unknown keys and wrongly typed values are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Column(Section):
+    type: Literal["number", "category", "date"] | None = None
+    categories: Spellings | None = None
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    missing: Spellings = []
+    format: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_type(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict):
+            return keys
+        synonyms = {"numeric": "number", "categorical": "category", "text": "category"}
+        stated = keys.get("type")
+        kind = synonyms.get(stated, stated) if isinstance(stated, str) else stated
+        for key, implied in ("categories", "category"), ("range", "number"), ("format", "date"):
+            if keys.get(key) is not None:
+                if kind not in (None, implied):
+                    raise ValueError(f"'{key}' is for a column of type '{implied}', not '{kind}'")
+                kind = implied
+        return {**keys, "type": kind}
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range must be [lowest, highest]")
+        if self.categories is not None and not self.categories:
+            raise ValueError("categories is empty; list some, or add the column to data.ignore")
+        return self
+
+
+class Data(Section):
+    partition: Literal["horizontal", "vertical"]
+    label: str | None = None
+    id: Names = []
+    test: JobPath | None = None
+    holdout: Share = 0
+    ignore: Names = []
+    task: Task | None = None
+    positive: Spellings = []
+    labels: dict[Spelling, Spelling] = {}
+    duplicates: Literal["refuse", "first", "mean"] = "refuse"
+    header: Names | None = None
+    columns: dict[str, Column] = {}
+    # How a file is written, for the files that do not show it themselves.
+    encoding: str | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    sheet: str | None = None
+    rare: Count = 5
+
+
+class Model(Section):
+    kind: Literal["linear", "logistic", "svm", "mlp", "cnn", "lenet", "lstm", "trees", "torch"]
+    hidden: list[Annotated[int, Field(ge=1, le=65536)]] | None = None
+    trees: Count | None = None
+    depth: Count | None = None
+    bins: Count | None = None
+    source: str | None = None
+
+
+class MethodTable(Section):
+    """The method's name. Its other keys are options, which the method itself validates."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+
+
+class Training(Section):
+    """A key left at None takes the method's default."""
+
+    rounds: Count | None = None
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    learning_rate: Annotated[float, Field(ge=0)] | None = None
+    server_rate: Positive | None = None
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    momentum: Share | None = None
+    max_steps: Count | None = None
+    device: str = "cpu"
+    warm_start: bool | int = False
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    class_weights: Literal["balanced"] | dict[Spelling, Positive] | None = None
+
+
+class Privacy(Section):
+    epsilon: Positive | None = None
+    delta: Share | None = None
+    unit: Literal["party", "row"] | None = None
+    recipients: Names | None = None
+    askers: Names | None = None
+    allow_trusted_fallback: bool = False
+
+
+class Network(Section):
+    timeout: Positive = 60
+    quorum: Count | None = None
+
+
+class PartyEntry(Section):
+    data: JobPath | None = None
+    test: JobPath | None = None
+    id: Names | None = None
+    address: str | None = None
+    listen: str | None = None
+    certificate: JobPath | None = None
+    organisation: str | None = None
+
+
+class Roles(Section):
+    coordinator: str | None = None
+    compute: Names | None = None
+    dealer: str | None = None
+    shuffler: str | None = None
+    key_holder: str | None = None
+    authority: str | None = None
+
+
+def parse_skew(skew: str) -> tuple[str, float]:
+    """The name and parameter of a way to deal rows to owners."""
+    if skew == "iid":
+        return skew, 0
+    match = re.fullmatch(r"(dirichlet):(\d*\.?\d+(?:e-?\d{1,2})?)|(shards):(\d+)", skew)
+    if not match or float(match[2] or match[4]) <= 0:
+        raise ValueError("skew is 'iid', 'dirichlet:A' with A > 0, or 'shards:K' with K >= 1")
+    return match[1] or match[3], float(match[2] or match[4])
+
+
+class Simulate(Section):
+    data: JobPath
+    parties: Annotated[int, Field(ge=2, le=1_000_000)]
+    skew: str = "iid"
+    dropout: Share = 0
+
+    @model_validator(mode="after")
+    def _check_skew(self) -> Self:
+        parse_skew(self.skew)
+        return self
+
+
+class Job(Section):
+    data: Data
+    model: Model
+    method: MethodTable
+    training: Training = Training()
+    privacy: Privacy = Privacy()
+    network: Network = Network()
+    parties: dict[PartyName, PartyEntry] = {}
+    roles: Roles = Roles()
+    simulate: Simulate | None = None
+
+    @model_validator(mode="after")
+    def _check_parties(self) -> Self:
+        if self.simulate and self.parties:
+            raise ValueError("[simulate] replaces [parties]; keep one of them")
+        if len(self.owners) < 2:
+            raise ValueError(
+                "a job needs two or more owners: give each a [parties.NAME] table with "
+                'data = "FILE", or use [simulate]'
+            )
+        if len({name.casefold() for name in self.parties}) < len(self.parties):
+            raise ValueError("two parties' names differ only in case; rename one")
+        for name, entry in self.parties.items():
+            if entry.test and not entry.data:
+                raise ValueError(f"parties.{name} has 'test' but no 'data'")
+        return self
+
+    @property
+    def owners(self) -> list[str]:
+        if self.simulate:
+            return [f"owner-{number}" for number in range(1, self.simulate.parties + 1)]
+        return [name for name, entry in self.parties.items() if entry.data]
+
+    @property
+    def parties_without_data(self) -> list[str]:
+        return [name for name, entry in self.parties.items() if not entry.data]
+
+    def organisation(self, party: str) -> str:
+        """The party's organisation, in a form that can be compared."""
+        entry = self.parties.get(party)
+        return " ".join(((entry and entry.organisation) or party).casefold().split())
+
+    def data_of(self, owner: str) -> Data:
+        """The data settings as one owner applies them, with its own name for the id column."""
+        entry = self.parties.get(owner)
+        return self.data.model_copy(update={"id": entry.id}) if entry and entry.id else self.data
