@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from unpooled.data.cells import spelling
 from unpooled.data.cells.columns import CONVENTION_KEYS, Columns, Kind
 from unpooled.data.cells.parsed import Floats
-from unpooled.data.cells.spelling import raw_texts, value_key, value_keys
+from unpooled.data.cells.spelling import value_key, value_keys
 from unpooled.data.sources import Table
 from unpooled.job.tables import Data
 
@@ -47,7 +48,12 @@ def dates(table: Table, column: str, settings: Data) -> Floats:
 
 def texts(table: Table, column: str, settings: Data) -> pl.Series:
     """The cells as the source spells them, trimmed, null where they are missing."""
-    return Columns.of(table, settings).texts(column)
+    return Columns.of(table, settings).texts(column).alias(column)
+
+
+def raw_texts(table: Table, column: str) -> pl.Series:
+    """As `texts`, but null only where a cell is blank: an id may well be 'NA'."""
+    return spelling.raw_texts(table, column).alias(column)
 
 
 def found_conventions(table: Table, columns: Iterable[str], settings: Data) -> dict[str, str]:

@@ -32,13 +32,15 @@ _RESPELLINGS = (
     (r"^([0-9]{4})年([0-9]{1,2})月([0-9]{1,2})日", "${1}-${2}-${3}"),
     (rf"^([0-9]{{1,2}})({_NAME})([0-9]{{2,4}})", "${1} ${2} ${3}"),
 )
+_SERIAL_OF_1970 = 25_569
 _COMPACT = r"^((?:1[89]|2[01])[0-9]{2})([0-9]{2})([0-9]{2})$"
 
 
 def native_days(cells: pl.Series) -> Floats:
     if cells.dtype == pl.Date:
         return cells.to_physical().cast(pl.Float64).to_numpy(writable=True)
-    return np.divide(cells.dt.epoch("us").cast(pl.Float64).to_numpy(), 86_400e6, dtype=np.float64)
+    microseconds: Floats = cells.dt.epoch("us").cast(pl.Float64).to_numpy()
+    return microseconds / 86_400e6
 
 
 def parse_dates(cells: pl.Series, *, declared: bool, pattern: str | None) -> Parsed:
@@ -48,11 +50,10 @@ def parse_dates(cells: pl.Series, *, declared: bool, pattern: str | None) -> Par
     text = distinct.str.normalize("NFKC").str.to_lowercase()
     is_present = ~text.is_in(VALUE_MARKS).to_numpy()
     if pattern is not None:
-        moments = distinct.str.to_datetime(pattern, time_unit="us", strict=False)
-        days = native_days(moments)
+        days = _by_pattern(distinct, pattern)
         # The job's format serves every owner, and ISO dates are right for any of them.
         is_iso = text.str.contains(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}").to_numpy()
-        if (is_iso & np.isnan(days)).any() and np.isnan(days).all():
+        if is_iso.any() and np.isnan(days).all():
             days = np.where(is_iso, _readings(text)["ymd"], np.nan)
         readings = dict.fromkeys(ORDERS, days)
     else:
@@ -68,6 +69,14 @@ def parse_dates(cells: pl.Series, *, declared: bool, pattern: str | None) -> Par
     else:
         by_row = {order: np.append(days, np.nan)[codes] for order, days in readings.items()}
     return Parsed.best_of(np.append(is_present, False)[codes], by_row)
+
+
+def _by_pattern(cells: pl.Series, pattern: str) -> Floats:
+    if pattern != "excel":
+        return native_days(cells.str.to_datetime(pattern, time_unit="us", strict=False))
+    serials = _floats(cells.str.replace(",", ".", literal=True))
+    # Spreadsheets disagree about the days before March 1900, and end with the year 9999.
+    return np.where((serials >= 61) & (serials < 2_958_466), serials - _SERIAL_OF_1970, np.nan)
 
 
 def could_be_dates(cells: pl.Series) -> bool:

@@ -149,7 +149,8 @@ class Columns:
         parsed = self.parsed(measure, column)
         fixes = f"Correct it, list it in {_key(column, 'missing')} if it means no value, "
         if measure == "date":
-            fixes += f"give its pattern in {_key(column, 'format')}, "
+            fixes += f"give its pattern in {_key(column, 'format')} "
+            fixes += '("excel" for serial numbers), '
         fixes += f'or set {_key(column, "type")} = "category".'
         if (row := first(parsed.present & ~parsed.readable)) is not None:
             raise self._error(row, column, f"is not a {measure}. {fixes}")
@@ -169,16 +170,18 @@ class Columns:
         whole = self if table.whole is None else Columns.of(table.whole, self.settings)
         if (own := whole.parsed(measure, column).shown) in possible:
             return str(own)
-        has_point = measure == "number" and self._has_lone_point(column, row)
+        has_point = measure == "number" and "," not in self._cell(row, column)
         if has_point and table.from_sheet:
             return "."  # a true number in a column that also holds text
         shown = whole.shown_by_table(measure) & set(possible)
-        if len(shown) == 1:
+        # Between commas, a quoted "1,2" is too often a list to multiply other columns by 1000.
+        is_doubtful = has_point and table.separator == "," and shown == {","}
+        if len(shown) == 1 and not is_doubtful:
             return shown.pop()
         if (declared := getattr(self.settings, key)) in possible:
             return str(declared)
         # Semicolons come from the countries where 1.234 may well be over a thousand.
-        if has_point and table.separator != ";":
+        if has_point and table.separator != ";" and "," not in shown:
             return "."
         choices = " or ".join(f'"{name}"' for name in possible)
         raise self._error(
@@ -187,9 +190,6 @@ class Columns:
             f"can be read as more than one {measure}, and the rest of the data does not show "
             f"which is meant. Set data.{key} to {choices}.",
         )
-
-    def _has_lone_point(self, column: str, row: int) -> bool:
-        return "," not in self._cell(row, column)
 
     def shown_by_table(self, measure: Measure) -> set[str]:
         """The conventions that any column in use proves."""

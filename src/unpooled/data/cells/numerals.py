@@ -9,7 +9,9 @@ from unpooled.data.sources import quoted
 
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł)"
 _PREFIX = rf"^([-+]?) ?{_CURRENCY} ?"
-_SUFFIX = rf" ?(?:%|{_CURRENCY})$"
+# Only after a space: 5m may be five million, and 4g a network.
+_MEASURE = r"(?:[kmμ]?g|lbs?|oz|[kcm]?m|ft|[mc]?l|m?s|min|h|k?Wh?|mmHg|°[CF]|km/h|m2)"
+_SUFFIX = rf"(?: ?(?:%|{_CURRENCY})| {_MEASURE})$"
 _MINUS = "[\N{MINUS SIGN}\N{EN DASH}]"
 _GAP = " '\N{RIGHT SINGLE QUOTATION MARK}"
 # The only form that Polars reads as it stands and that could mean something else.
@@ -49,9 +51,9 @@ def parse_numbers(cells: pl.Series) -> Parsed:
 
 
 def _undressed(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The cells without a currency or percent sign and with a leading minus, and those signs."""
+    """The cells as bare numerals with any minus in front, and the units taken off them."""
     text = cells.str.normalize("NFKC").str.replace_all(_MINUS, "-")
-    units = text.str.extract(rf"(%|{_CURRENCY})")
+    units = text.str.extract(rf"(%|{_CURRENCY}| {_MEASURE}$)").str.strip_chars()
     text = text.str.replace(r"^\(([^-+]+)\)$", "-${1}")
     text = text.str.replace(_PREFIX, "${1}").str.replace(_SUFFIX, "")
     return text.str.replace(r"^([0-9][^-]*)-$", "-${1}"), units

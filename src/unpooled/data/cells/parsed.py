@@ -1,7 +1,7 @@
 """A column's values under each convention by which it might have been written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,7 @@ class Parsed:
     # The cells that some convention reads, if not necessarily the best one.
     readable: Mask
     # A row and a reason, where readable cells cannot stand together.
-    conflict: tuple[int, str] | None = field(default=None)
+    conflict: tuple[int, str] | None = None
 
     @classmethod
     def best_of(

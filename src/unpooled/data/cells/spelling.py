@@ -37,12 +37,12 @@ def value_key(text: str) -> str:
 
 def value_keys(series: pl.Series) -> pl.Series:
     """`value_key` of every cell, worked out once for each spelling. Nulls stay null."""
-    series = series.cast(pl.String)
-    distinct = series.drop_nulls().unique()
+    cells = series.alias("").cast(pl.String)
+    distinct = cells.drop_nulls().unique()
     if distinct.is_empty():
-        return series
+        return cells.alias(series.name)
     keys = pl.Series([value_key(text) for text in distinct.to_list()], dtype=pl.String)
-    return series.replace_strict(distinct, keys, default=None, return_dtype=pl.String)
+    return cells.replace_strict(distinct, keys, default=None).alias(series.name)
 
 
 def stored(table: Table, column: str) -> pl.Series:
@@ -51,7 +51,8 @@ def stored(table: Table, column: str) -> pl.Series:
         raise DataError(
             f"{table.source} has no column {quoted(column)}. {suggestion(column, table.names)}"
         )
-    cells = table.frame.get_column(column)
+    # Polars takes a series whose name is like ^a$ for a pattern of names.
+    cells = table.frame.get_column(column).alias("")
     dtype = cells.dtype
     if dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Date, pl.Datetime):
         return cells

@@ -117,8 +117,8 @@ class _Body:
         return end
 
     def _uneven(self, line: int, count: int) -> DataError:
-        found = f"{self.source}, row {line}: there {'is 1 field' if count == 1 else 'are'}"
-        found += "" if count == 1 else f" {count} fields"
+        fields = "is 1 field" if count == 1 else f"are {count} fields"
+        found = f"{self.source}, row {line}: there {fields}"
         repair = (
             "Put quotes round a field that holds the separator"
             if count > self.width

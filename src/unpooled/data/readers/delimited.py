@@ -39,7 +39,8 @@ def read_delimited(source: str, content: bytes, settings: Data, wanted: Set[str]
     if separator not in (",", settings.separator, records.NO_SEPARATOR):
         notes.append(f"Fields are separated by {_SEPARATORS.get(separator, repr(separator))}.")
     table = replace(table, separator=separator, notes=(*notes, *table.notes))
-    return tidy.without_totals(tidy.named(table, names, wanted), settings)
+    table = tidy.without_totals(tidy.named(table, names, wanted), settings)
+    return tidy.noting_decimal_comma(table, settings)
 
 
 def _detect_separator(sample: list[str], settings: Data, wanted: Set[str]) -> str:
@@ -67,14 +68,16 @@ def _score(
         return 0, False, 0.05  # the real pass says what is wrong, and where
     if not rows:
         return 0, False, 0
-    # Titles are narrower than the table, so rows count by their separators.
+    # Titles may outnumber a short table's rows, so any row that splits outranks them.
     votes = Counter(len(row) for row in rows)
     width = max(votes, key=lambda count: (count > 1, votes[count], count))
     first = next(index for index, row in enumerate(rows) if len(row) == width)
-    known = max(len(wanted & set(map(column_key, row))) for row in rows[: first + 1])
-    fits = settings.header is not None and len(settings.header) - width in (0, 1)
+    heads = [row for row in rows[: first + 1] if len(row) > 1 or width == 1]
+    known = max(len(wanted & set(map(column_key, row))) for row in heads)
+    declared = len(settings.header or ())
     if separator == records.NO_SEPARATOR:
-        return known, fits, 0.1
+        return known, declared == 1, 0.1
+    fits = declared - width in (0, 1)  # rows to score lack the label
     if width == 1:
         return 0, False, 0
     evenness = votes[width] / len(rows)

@@ -92,7 +92,7 @@ def _table(
     table = Table(source, pl.DataFrame(dict(zip(names, columns))), (*notes, *timed))
     for name, column in zip(names, columns):
         if column.dtype == pl.String:
-            too_long = (column.str.len_chars() > limits.MAX_FIELD).arg_true()
+            too_long = (column.alias("").str.len_chars() > limits.MAX_FIELD).arg_true()
             if len(too_long):
                 raise DataError(
                     f"{table.where(too_long[0], name)}: the text is longer than the limit of "

@@ -99,6 +99,7 @@ def _header_position(rows: Sequence[Row], wanted: Set[str]) -> int:
     for at, row in enumerate(rows):
         candidates.append(at)
         is_wide = row.filled > width / 2 and (row.filled > 2 or not wanted)
+        is_wide = is_wide and len(row.cells) >= length
         if is_wide and row.has_values and not row.is_comment:
             break
     known = {at: _known(rows[at], wanted) for at in candidates if rows[at].filled >= width / 2}
@@ -108,6 +109,7 @@ def _header_position(rows: Sequence[Row], wanted: Set[str]) -> int:
 
     wide = [at for at in candidates if rows[at].filled > width / 2]
     wide = [at for at in wide if not rows[at].is_comment or rows[at].filled >= max(width, 3)]
+    wide = [at for at in wide if len(rows[at].cells) >= length or not _is_detail(rows, at)]
     if not wide:
         return 0
     first, below = rows[wide[0]], [rows[at] for at in wide[1:2]]
@@ -115,6 +117,12 @@ def _header_position(rows: Sequence[Row], wanted: Set[str]) -> int:
     if below and not below[0].has_values and below[0].filled > first.filled + (not first.cells[0]):
         return wide[1]
     return wide[0]
+
+
+def _is_detail(rows: Sequence[Row], at: int) -> bool:
+    """Whether a short row is a line like 'Exported, 2024-01-31' above a full row of names."""
+    below = next((row for row in rows[at:] if len(row.cells) > len(rows[at].cells)), None)
+    return below is not None and not below.has_values and rows[at].filled == 2
 
 
 def _recurs(rows: Sequence[Row], at: int, wanted: Set[str]) -> bool:
@@ -158,7 +166,8 @@ def _declared_header(source: str, rows: Sequence[Row], names: list[str], setting
             own = _own_header(rows, at)
             note = f"Row {row.line} holds the names in data.header, so it is the header."
             return Header(own.names, own.last_line, [*own.notes, note])
-        if settings.skip_rows is not None or not _is_title(row, len(unlabelled)):
+        stands_apart = at + 1 < len(rows) and rows[at + 1].line > row.line + 1
+        if settings.skip_rows is not None or not _is_title(row, len(unlabelled), stands_apart):
             break
     else:
         at, row = 0, rows[0]
@@ -168,8 +177,8 @@ def _declared_header(source: str, rows: Sequence[Row], names: list[str], setting
     return Header([name.strip() for name in names], row.line - 1, _titles_note(rows[:at]), True)
 
 
-def _is_title(row: Row, width: int) -> bool:
+def _is_title(row: Row, width: int, stands_apart: bool) -> bool:
     if row.is_comment and row.filled < width:
         return True
-    is_words = row.filled == 1 and bool(row.cells[0]) and not row.has_values
-    return is_words and width > 1 and (len(row.cells) == 1 or " " in row.cells[0])
+    is_words = row.filled == 1 and not row.has_values and width > 1
+    return is_words and (stands_apart or len(row.cells) == 1 or " " in row.cells[0])

@@ -111,7 +111,8 @@ def _split_quoted(
             if reader.line_num > start + 1 or block[start].count('"') % 2:
                 raise DataError(
                     f"{place}: a quote opens a field and is not closed at the field's end. "
-                    'Close it, and write a quote inside a field as "".'
+                    'Close it, and write a quote inside a field as "". If the row is a title, '
+                    "set data.skip_rows."
                 ) from error
             row = next(parser(iter([block[start]]), separator, strict=False))
         limits.check_columns(source, len(row))

@@ -1,4 +1,4 @@
-"""The last steps for a text file or a sheet: naming the columns and dropping a totals row."""
+"""The last steps for a text file or a sheet: column names, a totals row, the decimal mark."""
 
 import re
 from collections.abc import Sequence, Set
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from unpooled.data import cells
+from unpooled.data.readers.header import SAMPLE_ROWS
 from unpooled.data.sources import Table, column_key, names_by_key
 from unpooled.errors import DataError
 from unpooled.job.tables import Data
@@ -22,13 +23,12 @@ def named(table: Table, names: Sequence[str], wanted: Set[str]) -> Table:
     for place, (name, column) in enumerate(zip(names, table.frame.get_columns()), start=1):
         if not name:
             name = f"column {place}"
-            if column_key(name) in wanted:
-                pass
-            elif column.null_count() == len(column):
+            is_spare = column_key(name) not in wanted
+            if is_spare and column.null_count() == len(column):
                 notes.append(f"Left out {name}, which has no name and no values.")
                 continue
-            elif place == 1 and column.n_unique() == len(column):
-                notes.append(f"Left out {name}, which has no name and only numbers the rows.")
+            if is_spare and place == 1 and column.n_unique() == len(column):
+                notes.append(f"Left out {name}, which has no name and looks like a row index.")
                 continue
             notes.append(f"A column has no name, so it is called '{name}'.")
         kept.append((name, column))
@@ -47,6 +47,17 @@ def without_totals(table: Table, settings: Data) -> Table:
         return table
     notes = (*table.notes, f"Skipped row {table.lines[-1]}, which holds the totals.")
     return replace(table, frame=table.frame.head(-1), lines=table.lines[:-1], notes=notes)
+
+
+def noting_decimal_comma(table: Table, settings: Data) -> Table:
+    """The table with a note if its first rows show decimal commas. `cells` does the reading."""
+    top = Table(table.source, table.frame.head(SAMPLE_ROWS))
+    for column in top.frame.get_columns():
+        if not any(cell and "," in cell for cell in column.to_list()):
+            continue
+        if cells.found_conventions(top, [column.name], settings).get("decimal") == ",":
+            return replace(table, notes=(*table.notes, "Numbers have a decimal comma."))
+    return table
 
 
 def _adds_up(table: Table, column: str, settings: Data) -> bool:
