@@ -83,6 +83,7 @@ NOTED = {
     "export details": "Exported,2024-01-31\nBy,Ann\n\n" + CLEAN,
     "comments": "# From: the shop\n" + CLEAN + "# end\n",
     "group names": "Place,,Outcome\n" + CLEAN,
+    "units": "town,price,sold\n,[EUR],\n" + BODY,
     "blank lines": CLEAN.replace("\n", "\n \n") + ",,\n",
     "footer": CLEAN + "(3 rows)\n",
     "padded footer": CLEAN + ",,\nSource: the shop,,\n",

@@ -12,6 +12,7 @@ _PREFIX = rf"^([-+]?) ?{_CURRENCY} ?"
 # Only after a space: 5m may be five million, and 4g a network.
 _MEASURE = r"(?:[kmμ]?g|lbs?|oz|[kcm]?m|ft|[mc]?l|m?s|min|h|k?Wh?|mmHg|°[CF]|km/h|m2)"
 _SUFFIX = rf"(?: ?(?:%|{_CURRENCY})| {_MEASURE})$"
+UNIT = rf"%|{_CURRENCY}|{_MEASURE}"
 _MINUS = "[\N{MINUS SIGN}\N{EN DASH}]"
 _GAP = " '\N{RIGHT SINGLE QUOTATION MARK}"
 # The only form that Polars reads as it stands and that could mean something else.

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+import polars as pl
+
+from unpooled.data.cells.numerals import UNIT
 from unpooled.data.readers import limits
 from unpooled.data.sources import column_key, quoted
 from unpooled.errors import DataError
@@ -74,7 +77,20 @@ def find_header(source: str, rows: Sequence[Row], settings: Data, wanted: Set[st
 
 def _own_header(rows: Sequence[Row], at: int) -> Header:
     width = max(row.span for row in rows[at:])
-    return Header(rows[at].names[: max(width, 1)], rows[at].line, _titles_note(rows[:at]))
+    last, notes = rows[at], _titles_note(rows[:at])
+    if len(rows) > at + 2 and _is_units(rows[at + 1], rows[at + 2]):
+        last = rows[at + 1]
+        notes.append(f"Skipped row {last.line}, which gives the columns' units.")
+    return Header(rows[at].names[:width], last.line, notes)
+
+
+def _is_units(row: Row, below: Row) -> bool:
+    """Whether the row has only units or dashes, each above a number."""
+    filled = [(cell, under) for cell, under in zip(row.cells, below.cells) if cell]
+    if len(row.cells) < 2 or not filled or not all(is_value(under) for _, under in filled):
+        return False
+    units = pl.Series([cell for cell, _ in filled])
+    return units.str.contains(rf"^[(\[]?(?:{UNIT}|-)[)\]]?$").all()
 
 
 def _titles_note(titles: Sequence[Row]) -> list[str]:
