@@ -130,6 +130,6 @@ class _Body:
                 "correct data.header or data.separator."
             )
         return DataError(
-            f"{found}, but the header ending in row {self.header.last_line} has {self.width}. {repair}; "
+            f"{found}, but the header (row {self.header.last_line}) has {self.width}. {repair}; "
             "if the header was misread, set data.separator or data.skip_rows."
         )
