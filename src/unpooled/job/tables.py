@@ -142,6 +142,7 @@ class Training(Section):
     warm_start: bool | int = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     class_weights: Literal["balanced"] | dict[Spelling, Positive] | None = None
+    weight_limit: Annotated[float, Field(ge=4, le=1e6)] | None = None
 
 
 class Privacy(Section):

@@ -1,0 +1,1 @@
+"""Cryptographic building blocks. All secrets here come from the operating system."""

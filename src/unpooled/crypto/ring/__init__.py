@@ -1,0 +1,6 @@
+"""Compiled kernels for the ring of integers modulo 2^64, whose elements are uint64 arrays."""
+
+from unpooled.crypto.ring.bits import pack_top, packed_size, slice_bits, unpack_top, unslice_bit
+from unpooled.crypto.ring.products import matmul
+
+__all__ = ["matmul", "pack_top", "packed_size", "slice_bits", "unpack_top", "unslice_bit"]

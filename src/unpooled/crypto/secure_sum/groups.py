@@ -1,0 +1,105 @@
+"""The groups in which inputs are masked and summed. Elements travel as arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from unpooled.crypto.prg import Prg
+from unpooled.net import Array, Expect
+
+# A stream's key, and +1 or -1 for whether the stream is added or subtracted.
+Mask: TypeAlias = tuple[bytes, int]
+
+
+class Group(ABC):
+    @property
+    @abstractmethod
+    def layout(self) -> Expect: ...
+
+    @abstractmethod
+    def add_into(self, total: Array, element: Array) -> None: ...
+
+    @abstractmethod
+    def masked(self, element: Array, masks: Sequence[Mask]) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Words(Group):
+    """Vectors modulo 2^64."""
+
+    length: int
+
+    @property
+    def layout(self) -> Expect:
+        return Expect(np.uint64, (self.length,))
+
+    def add_into(self, total: Array, element: Array) -> None:
+        total += element
+
+    def masked(self, element: Array, masks: Sequence[Mask]) -> Array:
+        result = element.copy()
+        streams = [(Prg(key), np.add if sign > 0 else np.subtract) for key, sign in masks]
+        noise = np.empty(min(self.length, 1 << 15), np.uint64)
+        # Every mask passes over one piece while that piece is in the cache.
+        for start in range(0, self.length, len(noise)):
+            piece = result[start : start + len(noise)]
+            for stream, apply in streams:
+                apply(piece, stream.fill(noise[: len(piece)]), out=piece)
+        return result
+
+
+@dataclass(frozen=True)
+class WideIntegers(Group):
+    """Signed integers too wide for a word, laid side by side in one integer modulo a power of two.
+
+    Summing such integers word by word instead would show how often each word carried.
+    """
+
+    length: int
+    slot_bytes: int
+
+    @property
+    def layout(self) -> Expect:
+        return Expect(np.uint8, (self._size,))
+
+    def encode(self, values: Sequence[int]) -> Array:
+        slots = b"".join(
+            (value + self._half).to_bytes(self.slot_bytes, "little") for value in values
+        )
+        return self._element(int.from_bytes(slots, "little") - self._halves)
+
+    def decode(self, element: Array) -> list[int]:
+        slots = self._element(_integer(element) + self._halves).reshape(-1, self.slot_bytes)
+        return [_integer(slot) - self._half for slot in slots]
+
+    def add_into(self, total: Array, element: Array) -> None:
+        total[:] = self._element(_integer(total) + _integer(element))
+
+    def masked(self, element: Array, masks: Sequence[Mask]) -> Array:
+        noise = (sign * int.from_bytes(Prg(key).bytes(self._size), "little") for key, sign in masks)
+        return self._element(_integer(element) + sum(noise))
+
+    @property
+    def _size(self) -> int:
+        return self.length * self.slot_bytes
+
+    @property
+    def _half(self) -> int:
+        return 1 << (8 * self.slot_bytes - 1)
+
+    @property
+    def _halves(self) -> int:
+        """Half a slot's range in every slot: adding it makes all slots non-negative."""
+        slots = self._half.to_bytes(self.slot_bytes, "little") * self.length
+        return int.from_bytes(slots, "little")
+
+    def _element(self, value: int) -> Array:
+        reduced = value & ((1 << 8 * self._size) - 1)
+        return np.frombuffer(reduced.to_bytes(self._size, "little"), np.uint8)
+
+
+def _integer(element: Array) -> int:
+    return int.from_bytes(element.tobytes(), "little")

@@ -1,0 +1,69 @@
+"""What the two sides of a secure sum must agree on: steps, sizes and how masks are derived."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from nacl.bindings import crypto_scalarmult
+from nacl.exceptions import CryptoError
+
+from unpooled.crypto.prg import derive_key
+from unpooled.crypto.secure_sum.graph import Graph
+from unpooled.crypto.secure_sum.groups import Group, Mask
+from unpooled.crypto.shamir import SECRET_BYTES
+from unpooled.errors import BadMessage, PartyError, listing
+from unpooled.net import Array
+
+PHASES = ("keys", "shares", "masked", "unmask")
+PUBLIC_KEY_BYTES = 32
+SEALED_BYTES = 2 * SECRET_BYTES + 16  # two shares and an AES-GCM tag
+
+
+@dataclass(frozen=True)
+class Sum:
+    """One sum, as each party understands it for itself."""
+
+    label: str  # different for every sum of a run
+    graph: Graph
+    group: Group
+    # A hash of what the inputs were computed from. Owners who were given different models derive
+    # masks that do not cancel, so a coordinator cannot single one out (Pasquini et al., CCS 2022).
+    binding: bytes = b""
+
+    def step(self, phase: str) -> str:
+        return f"{self.label}/{phase}"
+
+    def self_mask(self, seed: bytes) -> Mask:
+        return derive_key(seed, self._purpose(b"self")), 1
+
+    def pair_masks(self, owner: int, key: bytes, neighbours: Mapping[int, bytes]) -> list[Mask]:
+        """The masks that `owner` adds. Each neighbour adds the same one with the other sign."""
+        purpose = self._purpose(b"pair")
+        return [
+            (derive_key(agree(key, public), purpose), 1 if owner < other else -1)
+            for other, public in neighbours.items()
+        ]
+
+    def _purpose(self, kind: bytes) -> bytes:
+        return b"\0".join([b"unpooled secure sum", kind, self.label.encode(), self.binding])
+
+
+def agree(key: bytes, public: bytes) -> bytes:
+    """X25519."""
+    try:
+        return crypto_scalarmult(key, public)
+    except CryptoError:
+        raise BadMessage("A party offered an X25519 key of small order.") from None
+
+
+def as_rows(items: Iterable[bytes], width: int) -> Array:
+    return np.frombuffer(b"".join(items), np.uint8).reshape(-1, width)
+
+
+def require_quorum(label: str, invited: Iterable[str], left: Collection[str], quorum: int) -> None:
+    if len(left) < quorum:
+        gone = listing(f"'{owner}'" for owner in invited if owner not in left)
+        raise PartyError(
+            f"Too few owners are left in {label}: {len(left)}, where {quorum} are needed, so "
+            f"nothing was opened. To go on with fewer, set method.threshold. Gone: {gone}."
+        )

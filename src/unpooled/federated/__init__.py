@@ -1,0 +1,1 @@
+"""Federated learning: owners train locally, and a coordinator combines their updates."""

@@ -1,0 +1,1 @@
+"""What is learnt: architectures, objectives, schedules, and the trained model."""

@@ -1,0 +1,36 @@
+"""The settings of gradient descent, with every default already chosen."""
+
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from unpooled.net import Array
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    epochs: int
+    batch_size: int
+    rate: float
+    decays: bool  # only a rate that the job left to the product
+    optimizer: Literal["sgd", "adam"]
+    momentum: float
+    seed: int
+    weight_limit: float
+
+    def rate_at(self, progress: float) -> float:
+        """A decaying rate holds for the first half of training, then falls evenly to zero."""
+        return self.rate * min(1.0, 2 * (1 - progress)) if self.decays else self.rate
+
+    def batches(self, rows: int, *epoch: int) -> list[Array]:
+        """One pass over the rows, in an order that is public. The last batch may be short."""
+        order = np.random.default_rng([self.seed, *epoch]).permutation(rows)
+        return [order[start : start + self.batch_size] for start in range(0, rows, self.batch_size)]
+
+
+def divergence_advice(when: str, limit: float) -> str:
+    return (
+        f"Training diverged in {when}: a weight is not finite or has grown past {limit:g}, so no "
+        "model was saved. Lower training.learning_rate, or scale array features to a size near 1. "
+        "If such weights are expected, raise training.weight_limit."
+    )

@@ -1,0 +1,1 @@
+"""Multi-party learning: `learning` over `fixed` over `protocols`."""

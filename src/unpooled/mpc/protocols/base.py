@@ -1,0 +1,109 @@
+"""What every sharing scheme and protocol offers, from one computing party's point of view."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Generic, Self, TypeAlias, TypeVar
+
+from unpooled.net import Array, Party
+
+Share = TypeVar("Share")
+Result = TypeVar("Result")
+Shape: TypeAlias = tuple[int, ...]
+Bilinear: TypeAlias = Callable[[Array, Array], Array]
+
+# Truncation holds for magnitudes below 2^62, less a few units of the result's last place.
+TRUNCATION_BITS = 62
+LONGEST_SHIFT = 56
+
+
+class Scheme(ABC, Generic[Share]):
+    """A linear sharing of arrays over one domain. All parties make the same calls in order."""
+
+    @abstractmethod
+    def input(self, owner: str, shape: Shape, values: Array | None) -> Share:
+        """Share values that `owner` alone passes. An owner that does not compute uses a Client."""
+
+    @abstractmethod
+    def constant(self, values: Array) -> Share: ...
+
+    @abstractmethod
+    def linear(self, function: Callable[..., Array], *shares: Share) -> Share:
+        """Apply a function that is linear over the domain, with no messages."""
+
+    @abstractmethod
+    def multiply(self, op: Bilinear, x: Share, y: Share) -> Share: ...
+
+    @abstractmethod
+    def reveal(self, x: Share, to: Sequence[str]) -> Array | None:
+        """Open x to the named parties alone. All others get None."""
+
+    @abstractmethod
+    def shape(self, x: Share) -> Shape: ...
+
+
+class Client(ABC):
+    """A party that gives inputs or takes outputs, and computes nothing."""
+
+    @abstractmethod
+    def provide(self, values: Array) -> None:
+        """The owner's side of `Scheme.input`."""
+
+    @abstractmethod
+    def obtain(self, shape: Shape) -> Array:
+        """The recipient's side of `Scheme.reveal`."""
+
+
+class Protocol(ABC, Generic[Share]):
+    """Two schemes, over uint64 and over single bits held as uint8, and the steps between them."""
+
+    ring: Scheme[Share]
+    bits: Scheme[Share]
+
+    @classmethod
+    @abstractmethod
+    def join(cls, party: Party, computing: Sequence[str]) -> Self:
+        """Set up fresh keys with the other computing parties."""
+
+    @classmethod
+    @abstractmethod
+    def client(cls, party: Party, computing: Sequence[str]) -> Client: ...
+
+    @abstractmethod
+    def truncate(self, x: Share, shift: int) -> Share:
+        """x / 2^shift for signed x, without bias and within 1.5 of the true quotient."""
+
+    def multiply_truncate(
+        self, op: Bilinear, x: Share, y: Share, shift: int, plus: Share | None = None
+    ) -> Share:
+        """(op(x, y) + plus) / 2^shift"""
+        product = self.ring.multiply(op, x, y)
+        if plus is not None:
+            product = self.ring.linear(lambda a, b: a + b, product, plus)
+        return self.truncate(product, shift)
+
+    @abstractmethod
+    def msb(self, x: Share, width: int, skip: int = 0) -> Share:
+        """The bit x < 0, for x that is known to fit a signed integer of `width` bits.
+
+        With `skip`, values from 0 up to 2^skip may also count as negative, which costs less.
+        """
+
+    @abstractmethod
+    def select(self, bit: Share, x: Share) -> Share:
+        """x where the bit is set, and 0 elsewhere. The shapes are equal."""
+
+    @abstractmethod
+    def together(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Run independent tasks in shared exchanges."""
+
+    @abstractmethod
+    def store(self, x: Share) -> Array:
+        """This party's share of ring elements, as one array."""
+
+    @abstractmethod
+    def restore(self, stored: Array) -> Share: ...
+
+    @classmethod
+    @abstractmethod
+    def combine(cls, stored: Sequence[Array]) -> Array:
+        """The values behind every computing party's stored share, for one who holds them all."""

@@ -1,0 +1,36 @@
+"""What a party needs from the place where it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from unpooled.errors import PeerGone
+from unpooled.net.codec import Bytes
+
+Request = TypeVar("Request")
+Result = TypeVar("Result")
+
+
+class LinkCut(PeerGone):
+    """This party lost its link for the present round, and may take part in the next one."""
+
+
+class Links(ABC):
+    """One party's ordered, private byte streams to its peers."""
+
+    @abstractmethod
+    def send(self, peer: str, step: str, pieces: Sequence[Bytes]) -> None:
+        """Queue one message. It never waits for the peer, so both may send first."""
+
+    @abstractmethod
+    def read(self, peer: str, count: int) -> Bytes:
+        """Exactly `count` bytes from the peer, or PeerGone."""
+
+    def flush(self) -> None:  # noqa: B027 (links that queue nothing have nothing to do)
+        """Wait until all queued messages have left."""
+
+    def compute(
+        self, work: Callable[[list[Request]], list[Result]], request: Request, group: int
+    ) -> Result:
+        """Do heavy local work. A party with a machine of its own is a group of one."""
+        return work([request])[0]

@@ -1,0 +1,75 @@
+"""Exchanges that all parties enter together, so that independent work can share them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from greenlet import getcurrent, greenlet
+
+from unpooled.net.codec import Array, Expect
+from unpooled.net.party import Party
+
+Result = TypeVar("Result")
+
+
+class _Exchange(NamedTuple):
+    step: str
+    send: Sequence[tuple[str, Array]]
+    receive: Sequence[tuple[str, Expect]]
+
+
+class _Lane(greenlet):
+    """One of several tasks that `together` interleaves."""
+
+
+class Lockstep:
+    """Every party calls `exchange` at every step, even if it has nothing to send or receive.
+
+    Tasks therefore interleave in the same order everywhere, which keeps the random streams that
+    parties share in step.
+    """
+
+    def __init__(self, party: Party) -> None:
+        self.party = party
+
+    def exchange(
+        self,
+        step: str,
+        send: Sequence[tuple[str, Array]] = (),
+        receive: Sequence[tuple[str, Expect]] = (),
+    ) -> list[Array]:
+        """Send and wait once, with one message for each peer. Results follow `receive`."""
+        current = getcurrent()
+        if isinstance(current, _Lane) and current.parent is not None:
+            answer: list[Array] = current.parent.switch(_Exchange(step, send, receive))
+            return answer
+        for peer, arrays in _by_peer(send).items():
+            self.party.send(peer, step, *arrays)
+        arrived = {}
+        if receive:
+            messages = self.party.gather(_by_peer(receive).items(), step, skip_gone=False)
+            arrived = {peer: iter(arrays) for peer, arrays in messages}
+        self.party.links.flush()
+        return [next(arrived[peer]) for peer, _ in receive]
+
+    def together(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Run independent tasks in as many exchanges as the longest of them needs."""
+        if len(tasks) == 1:
+            return [tasks[0]()]
+        lanes = [_Lane(task) for task in tasks]
+        # A live lane's state is the exchange that it waits for, and a finished one's its result.
+        states: list[Any] = [lane.switch() for lane in lanes]
+        while live := [number for number, lane in enumerate(lanes) if not lane.dead]:
+            waiting: list[_Exchange] = [states[number] for number in live]
+            send = [item for each in waiting for item in each.send]
+            receive = [item for each in waiting for item in each.receive]
+            arrived = iter(self.exchange(waiting[0].step, send, receive))
+            for number, each in zip(live, waiting):
+                states[number] = lanes[number].switch([next(arrived) for _ in each.receive])
+        return states
+
+
+def _by_peer(items: Sequence[tuple[str, Result]]) -> dict[str, list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for peer, item in items:
+        grouped.setdefault(peer, []).append(item)
+    return grouped

@@ -1,0 +1,116 @@
+"""Many parties in one process, each a coroutine, passing the same encoded messages as sites do.
+
+A party runs until it waits for a message or asks for heavy work. Work is grouped over parties and
+done on a pool of threads, a few groups at a time, so memory follows the cores and not the crowd.
+"""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from greenlet import getcurrent, greenlet
+
+from unpooled.errors import PeerGone
+from unpooled.net.codec import Bytes
+from unpooled.net.links import LinkCut, Links, Request, Result
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_in_memory(
+    programs: Mapping[str, Callable[[Links], Result]],
+    outages: Collection[tuple[str, str]] = (),
+    workers: int | None = None,
+) -> dict[str, Result]:
+    """Run each party's program to its end, or raise the first error of any of them.
+
+    An outage (party, step) cuts that party's link as it sends that step's message.
+    """
+    return _Room(outages, workers or usable_cores()).run(programs)
+
+
+class _Work(NamedTuple):
+    function: Callable[[list[Any]], list[Any]]
+    group: int
+
+
+class _Room:
+    def __init__(self, outages: Collection[tuple[str, str]], workers: int) -> None:
+        self.outages = outages
+        self.workers = workers
+        self.scheduler = getcurrent()
+        # Streams are keyed by (sender, receiver). None stands for a message that never came.
+        self.streams: defaultdict[tuple[str, str], deque[Bytes | None]] = defaultdict(deque)
+        self.readers: dict[tuple[str, str], greenlet] = {}
+        self.ready: deque[tuple[greenlet, tuple[Any, ...]]] = deque()
+        self.queued: dict[_Work, deque[tuple[greenlet, Any]]] = {}
+        self.running: deque[tuple[Future[list[Any]], list[greenlet]]] = deque()
+
+    def run(self, programs: Mapping[str, Callable[[Links], Result]]) -> dict[str, Result]:
+        results: dict[str, Result] = {}
+
+        def play(name: str) -> None:
+            results[name] = programs[name](_MemoryLinks(self, name))
+
+        self.ready.extend((greenlet(play), (name,)) for name in programs)
+        with ThreadPoolExecutor(self.workers) as pool:
+            while len(results) < len(programs):
+                while self.ready:
+                    party, arguments = self.ready.popleft()
+                    party.switch(*arguments)
+                self._start_work(pool)
+                if self.running:
+                    future, waiting = self.running.popleft()
+                    self.ready.extend(zip(waiting, ((result,) for result in future.result())))
+                elif self.readers:
+                    # Nobody can move, so a wait would time out: first those on a finished party.
+                    self.deliver(min(self.readers, key=lambda ends: ends[0] not in results), [None])
+        return results
+
+    def deliver(self, ends: tuple[str, str], pieces: Sequence[Bytes | None]) -> None:
+        self.streams[ends].extend(pieces)
+        if reader := self.readers.pop(ends, None):
+            self.ready.append((reader, ()))
+
+    def _start_work(self, pool: ThreadPoolExecutor) -> None:
+        while self.queued and len(self.running) < 3 * self.workers:
+            # The newest kind first: it carries on from results that are already held in memory.
+            work = next(reversed(self.queued))
+            queue = self.queued[work]
+            taken = [queue.popleft() for _ in range(min(work.group, len(queue)))]
+            if not queue:
+                del self.queued[work]
+            future = pool.submit(work.function, [request for _, request in taken])
+            self.running.append((future, [party for party, _ in taken]))
+
+
+class _MemoryLinks(Links):
+    def __init__(self, room: _Room, name: str) -> None:
+        self._room, self._name = room, name
+
+    def send(self, peer: str, step: str, pieces: Sequence[Bytes]) -> None:
+        if (self._name, step) in self._room.outages:
+            self._room.deliver((self._name, peer), [None])
+            raise LinkCut(peer, "cannot be reached")
+        self._room.deliver((self._name, peer), [memoryview(each).toreadonly() for each in pieces])
+
+    def read(self, peer: str, count: int) -> Bytes:
+        stream = self._room.streams[peer, self._name]
+        if not stream:
+            self._room.readers[peer, self._name] = getcurrent()
+            self._room.scheduler.switch()
+        # Messages are read in the pieces in which they were sent, so nothing is copied.
+        if (piece := stream.popleft()) is None:
+            raise PeerGone(peer)
+        return piece
+
+    def compute(
+        self, work: Callable[[list[Request]], list[Result]], request: Request, group: int
+    ) -> Result:
+        self._room.queued.setdefault(_Work(work, group), deque()).append((getcurrent(), request))
+        result: Result = self._room.scheduler.switch()
+        return result

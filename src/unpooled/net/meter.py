@@ -1,0 +1,48 @@
+"""A party's own count of time, bytes sent and waits, in all and for each phase."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+
+class Usage(msgspec.Struct):
+    seconds: float = 0.0
+    bytes: int = 0
+    exchanges: int = 0
+
+    def add(self, other: "Usage") -> None:
+        self.seconds += other.seconds
+        self.bytes += other.bytes
+        self.exchanges += other.exchanges
+
+
+class Meter(msgspec.Struct):
+    sent: dict[str, int] = {}
+    exchanges: int = 0
+    phases: dict[str, Usage] = {}
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.sent.values())
+
+    def usage(self, phase: str) -> Usage:
+        return self.phases.setdefault(phase, Usage())
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started, sent, exchanges = time.perf_counter(), self.bytes, self.exchanges
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - started
+            self.usage(name).add(Usage(seconds, self.bytes - sent, self.exchanges - exchanges))
+
+    def add(self, other: "Meter") -> None:
+        """Take in what the same party counted in another process."""
+        for peer, count in other.sent.items():
+            self.sent[peer] = self.sent.get(peer, 0) + count
+        self.exchanges += other.exchanges
+        for name, usage in other.phases.items():
+            self.usage(name).add(usage)
