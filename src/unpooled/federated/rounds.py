@@ -1,6 +1,6 @@
 """The rounds of federated training, from the coordinator's and from an owner's point of view."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -35,12 +35,11 @@ class Plan:
     initial: Array
     trained_size: int  # the weights come first in the model's vector, then its buffers
 
-    def invited(self, round_number: int) -> list[str]:
-        owners = list(self.shares)
-        if self.per_round == len(owners):
-            return owners
-        draw = np.random.default_rng([self.schedule.seed, round_number, len(owners), 0, 1])
-        return [owners[place] for place in sorted(draw.choice(len(owners), self.per_round, False))]
+
+def invited(owners: Sequence[str], count: int, seed: int, round_number: int) -> list[str]:
+    """A round's owners, in the job's order. The draw is public."""
+    draw = np.random.default_rng([seed, round_number, len(owners), 0, 1])
+    return [owners[place] for place in sorted(draw.choice(len(owners), count, replace=False))]
 
 
 class Learnt(NamedTuple):
@@ -65,20 +64,21 @@ def _coordinate(
     plan: Plan, score: Callable[[Array], Mapping[str, float | None]], party: Party
 ) -> Learnt:
     server = fedavg.Server(plan.initial, plan.server_rate)
-    dropped: set[str] = set()
+    owners, dropped = list(plan.shares), set[str]()
     for number in range(1, plan.rounds + 1):
-        label, invited = f"round {number}", plan.invited(number)
+        label = f"round {number}"
+        called = invited(owners, plan.per_round, plan.schedule.seed, number)
         with party.meter.phase("training"):
-            for owner in invited:
+            for owner in called:
                 party.send(owner, "model", np.array(number, np.uint32), server.weights)
             total, arrived = plan.aggregation.total(
-                party, label, server.weights, len(server.weights) + 1, invited
+                party, label, server.weights, len(server.weights) + 1, called
             )
             mean = total / sum(plan.shares[owner] for owner in arrived)
             server.apply(mean[:-1])
             if not np.abs(server.weights[: plan.trained_size]).max() < plan.schedule.weight_limit:
                 raise Diverged(divergence_advice(label, plan.schedule.weight_limit))
-        missing = sorted(set(invited) - set(arrived))
+        missing = sorted(set(called) - set(arrived))
         dropped.update(missing)
         figures = {"round": number, "loss": float(mean[-1]), "owners": len(arrived)}
         details = {**figures, "dropped": missing, **score(server.weights)}

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from unpooled.errors import JobError, suggestion
-from unpooled.job.tables import Job
+from unpooled.job.tables import Data, Job
 
 Table = TypeVar("Table", bound=BaseModel)
 
@@ -24,6 +24,16 @@ def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
 def parse_job(keys: Mapping[str, Any], folder: Path) -> Job:
     """The job for these keys. Relative paths start from `folder`."""
     return validate(Job, keys, folder=folder)
+
+
+def data_settings(keys: Mapping[str, Any], overrides: Sequence[str]) -> Data:
+    """The [data] table alone, for a command that reads a file and has no job."""
+    tables = {"data": dict(keys)}
+    for override in overrides:
+        _apply(override, tables)
+    if len(tables) > 1:
+        raise JobError("--set takes only keys of [data] here, such as data.decimal.")
+    return validate(Data, tables["data"], "data")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -18,9 +18,9 @@ class Objective(msgspec.Struct, frozen=True):
 
     def targets(self, labels: Array) -> Array:
         """What the outputs should be for these labels, in a new last axis."""
-        if self.outputs == 1:
-            return labels[..., None].astype(np.float32)
-        return (labels[..., None] == np.arange(self.outputs)).astype(np.float32)
+        column = labels[..., None]
+        targets: Array = column if self.outputs == 1 else column == np.arange(self.outputs)
+        return targets.astype(np.float32)
 
     def row_weights(self, labels: Array) -> Array | None:
         return np.array(self.class_weights, np.float32)[labels] if self.class_weights else None

@@ -30,7 +30,6 @@ def lead_and_follow(
         return lead(party) if lead else None, follow(party) if follow else None
     followed: list[Followed] = []
     leader = getcurrent()
-    follower = greenlet(lambda: followed.append(follow(replace(party, links=inner, meter=Meter()))))
 
     def let_follower_run() -> None:
         if inner.inbox and not follower.dead:
@@ -41,8 +40,10 @@ def lead_and_follow(
             leader.switch()
 
     outer = _RoleLinks(party, let_follower_run)
-    inner = _RoleLinks(party, wait_for_leader)
+    inner: _RoleLinks = _RoleLinks(party, wait_for_leader)
     outer.other, inner.other = inner, outer
+    as_follower = replace(party, links=inner, meter=Meter())
+    follower: greenlet = greenlet(lambda: followed.append(follow(as_follower)))
     follower.switch()
     led = lead(replace(party, links=outer))
     let_follower_run()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -23,5 +24,5 @@ class Transcript(msgspec.Struct, frozen=True):
     def _append(self, name: str, pieces: Iterable[Bytes]) -> None:
         # Two parties' transcripts together can rebuild the inputs, so only their holder reads them.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(self.folder / name, "ab", opener=lambda *how: os.open(*how, 0o600)) as file:
+        with open(self.folder / name, "ab", opener=partial(os.open, mode=0o600)) as file:
             file.writelines(pieces)

@@ -1,14 +1,14 @@
 """Kernels compile, or load from the disk cache, as they are imported and never in mid-protocol."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def reads(dtype: Any, axes: int, layout: str = "C") -> Any:
+def reads(dtype: Any, axes: int, layout: Literal["C", "A"] = "C") -> Any:
     return numba.types.Array(dtype, axes, layout, readonly=True)
 
 

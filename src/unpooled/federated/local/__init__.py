@@ -1,5 +1,9 @@
 """Local training for a group of owners. A real site is a group of one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
 from torch import nn
 
 from unpooled.federated.local.base import LocalTraining, Request
@@ -17,4 +21,14 @@ def local_training(
     return GeneralTraining(module, objective, schedule)
 
 
-__all__ = ["LocalTraining", "Request", "local_training"]
+@contextmanager
+def torch_threads_kept() -> Iterator[None]:
+    """Batched training sets torch's thread count, which belongs to the calling program."""
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+__all__ = ["LocalTraining", "Request", "local_training", "torch_threads_kept"]

@@ -1,0 +1,52 @@
+"""The demonstration: three owners of handwritten digits, alone and together."""
+
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unpooled.cli.console import say, say_table
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder for its files [unpooled-demo].")
+    ] = None,
+) -> None:
+    """Train on real data split among three owners, and compare with each owner alone."""
+    import polars as pl
+    from sklearn.datasets import load_digits
+
+    from unpooled.cli.watching import watching
+    from unpooled.job import Data, load_job
+    from unpooled.runtime.baselines import baselines
+    from unpooled.runtime.conduct import rehearse
+    from unpooled.runtime.splitting import split, write_new_files
+
+    if out is None:
+        names = (Path("unpooled-demo" + f"-{number}" * (number > 1)) for number in count(1))
+        out = next(name for name in names if not name.exists())
+    digits = load_digits()
+    table = pl.DataFrame(digits.data.astype(int), digits.feature_names, orient="row")
+    table = table.with_columns(digit=digits.target)
+    settings = Data(partition="horizontal", label="digit")
+    masked_job = split(table, settings, 3, "dirichlet:0.5", 0, out, [])
+    write_new_files(out, {"aby3.toml": masked_job.read_text().replace('"secagg"', '"aby3"')})
+    say(f"{len(table):,} handwritten digits (UCI, from scikit-learn), dealt unevenly to 3 owners.")
+
+    alone, pooled = baselines(load_job(masked_job))
+    results = [(f"{owner} alone", *result, "nothing") for owner, result in alone.items()]
+    for path, shared in (masked_job, "masked updates"), (out / "aby3.toml", "secret shares"):
+        job = load_job(path)
+        with watching(job.method.name) as listener:
+            report = rehearse(job, out / "runs" / job.method.name, listener)
+        results.append((job.method.name, report["rows"], report["metrics"], shared))
+    results.append(("all rows pooled", *pooled, "every row"))
+    say()
+    say_table(
+        [("Trained by", "Rows", "Test accuracy", "What leaves an owner")]
+        + [(who, f"{rows:,}", f"{m['accuracy']:.1%}", what) for who, rows, m, what in results]
+    )
+    say(f"\nThe jobs, the owners' files and both runs are in {out}.")
+    say(f"{out / 'runs' / 'aby3' / 'report.html'} says in full who learnt what.")

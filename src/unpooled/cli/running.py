@@ -1,0 +1,75 @@
+"""Commands that train a model and use it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from unpooled.cli.console import figures, say, say_note
+from unpooled.cli.options import DataKeys, JobFile, Overrides, RunFolder
+from unpooled.errors import JobError
+
+
+def run(
+    job: JobFile,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="A folder for the results.")],
+    overrides: Overrides = None,
+    engine: Annotated[Literal["local"], typer.Option(help="Where the parties run.")] = "local",
+    transcript: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save every byte that each party receives.")
+    ] = None,
+) -> None:
+    """Rehearse every party on this machine, with the real cryptography."""
+    from unpooled.job import load_job
+    from unpooled.methods import arrange
+
+    loaded = load_job(job, overrides or ())
+    arrange(loaded)  # a bad job is refused before torch loads
+
+    from unpooled.cli.watching import watching
+    from unpooled.runtime.allocator import keep_freed_memory
+    from unpooled.runtime.conduct import rehearse
+
+    keep_freed_memory()
+    with watching(loaded.method.name) as listener:
+        report = rehearse(loaded, out, listener, transcript)
+    summarise(report, out)
+
+
+def summarise(report: dict[str, Any], out: Path) -> None:
+    say(
+        f"Trained {report['model']} with {report['method']} on {report['rows']:,} rows: "
+        f"{report['steps']:,} steps in {report['seconds']['training']:.1f} s, "
+        f"{report['bytes']['total'] / 1e6:,.1f} MB sent."
+    )
+    if report["metrics"]:
+        say(f"Test: {figures(report['metrics'])}")
+    say(f"Who learnt what: {out / 'report.html'}")
+
+
+def predict(
+    run: RunFolder,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Raw rows to score.")],
+    out: Annotated[Path, typer.Option(metavar="OUT.csv", help="Where to write predictions.")],
+    party: Annotated[str | None, typer.Option(metavar="NAME", help="Whose model to use.")] = None,
+    keys: DataKeys = None,
+) -> None:
+    """Score raw rows with a run's model."""
+    from unpooled.job.loading import data_settings
+    from unpooled.runtime.files import read_json, write_for_spreadsheets
+    from unpooled.runtime.model_files import load_model
+
+    if out.resolve() == file.resolve():
+        raise JobError(f"--out would overwrite the rows in {file}. Name another file.")
+    model = load_model(run)
+    if party is not None:
+        if party not in read_json(run / "report.json")["guarantee"]["reveals"]:
+            raise JobError(f"--party names '{party}', which was not a party of this run.")
+        say_note("This method trains one model for all parties, so --party changes nothing.")
+    model.settings = data_settings(model.settings.model_dump(exclude_defaults=True), keys or ())
+    notes: list[str] = []
+    predictions = model.predict(file, notes)
+    for note in notes:
+        say_note(note)
+    write_for_spreadsheets(out, predictions)
+    say(f"Wrote {len(predictions):,} predictions to {out}")

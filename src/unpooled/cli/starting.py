@@ -1,0 +1,39 @@
+"""Commands that make a job."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from unpooled.cli.console import say, say_note
+from unpooled.cli.options import DataKeys
+
+_Label = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
+_Ids = Annotated[list[str] | None, typer.Option("--id", metavar="COL", help="An id column.")]
+
+
+def split(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The table or arrays to cut.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A folder for the files and the job.")],
+    label: _Label = None,
+    parties: Annotated[int, typer.Option(metavar="N", help="How many owners.")] = 3,
+    by: Annotated[Literal["rows"], typer.Option(help="What the owners differ in.")] = "rows",
+    ids: _Ids = None,
+    skew: Annotated[str, typer.Option(metavar="S", help="iid, dirichlet:A or shards:K.")] = "iid",
+    seed: Annotated[int, typer.Option(min=0, help="Fixes who gets which rows.")] = 0,
+    keys: DataKeys = None,
+) -> None:
+    """Cut one table into owners' files and a test set, and write a job for them."""
+    from unpooled.job.loading import data_settings
+    from unpooled.runtime import splitting
+
+    settings = data_settings(
+        {"partition": "horizontal", "label": label, "id": ids or []}, keys or ()
+    )
+    notes: list[str] = []
+    job = splitting.split(file, settings, parties, skew, seed, out, notes)
+    for note in notes:
+        say_note(note)
+    say(f"Wrote {parties} owners' files and {job}. To train:")
+    say("  " + shlex.join(["unpooled", "run", str(job), "--out", str(out / "run")]))

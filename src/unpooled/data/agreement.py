@@ -1,0 +1,142 @@
+"""Owners of different rows agree on one schema, through a leader, without showing a row.
+
+1. Each says what columns it has, and the leader settles their types and the task.
+2. Each lists its common categories and its classes, where the job does not declare them.
+3. Means and variances come from one secure sum.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from unpooled.crypto.secure_sum import Contributor, Graph, Sum, WideIntegers, collect
+from unpooled.data import merging
+from unpooled.data.holding import SUM_BYTES, Holding, Survey, Vocabulary
+from unpooled.data.merging import Draft
+from unpooled.data.schema import Schema
+from unpooled.errors import BadMessage, DataError
+from unpooled.job import Data
+from unpooled.net import Party, lead_and_follow
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What every party knows from the job."""
+
+    leader: str
+    parties: Sequence[str]
+    owners: Sequence[str]
+    counting: Sequence[str]  # the parties that need every owner's row count
+    graph: Graph
+    settings: Data
+    balanced: bool
+    one_source: bool = False  # simulated owners, whose spellings cannot disagree
+
+
+class Agreed(msgspec.Struct, frozen=True):
+    schema: Schema
+    draft: Draft
+    total_rows: int
+    rows: dict[str, int]  # every owner's at a counting party, else its own
+
+
+def agree(party: Party, terms: Terms, holding: Holding | None) -> Agreed:
+    lead = partial(_lead, terms) if party.name == terms.leader else None
+    _, agreed = lead_and_follow(party, lead, partial(_follow, terms, holding))
+    assert agreed is not None
+    return agreed
+
+
+def schema_alone(holding: Holding, *, balanced: bool = False) -> tuple[Schema, Draft]:
+    """The schema that one owner would reach by itself."""
+    surveys = {holding.owner: holding.survey()}
+    draft = merging.from_surveys(
+        surveys, holding.settings, balanced=balanced, labelled=holding.labelled
+    )
+    vocabularies = {holding.owner: holding.vocabulary(draft.open_columns, draft.open_classes)}
+    draft = merging.with_vocabularies(draft, vocabularies, one_source=True)
+    sums = holding.sums(draft.schema, draft.measures_label, draft.counts_classes)
+    return merging.with_sums(draft, sums), draft
+
+
+def _lead(terms: Terms, party: Party) -> None:
+    surveys = {owner: party.hear(owner, "survey", Survey) for owner in terms.owners}
+
+    def settle_columns() -> Draft:
+        draft = merging.from_surveys(surveys, terms.settings, balanced=terms.balanced)
+        merging.check_names(surveys, terms.settings)
+        return draft
+
+    draft = announce(party, terms.parties, "columns", settle_columns)
+    vocabularies = {owner: party.hear(owner, "vocabulary", Vocabulary) for owner in terms.owners}
+    for owner, vocabulary in vocabularies.items():
+        if len(vocabulary.categories) != len(draft.open_columns) or surveys[owner].rows < 1:
+            raise BadMessage(f"Party '{owner}' described its data inconsistently.")
+
+    def settle_categories() -> Draft:
+        merged = merging.with_vocabularies(draft, vocabularies, one_source=terms.one_source)
+        merging.require_features(merged.schema, merged.notes)
+        return merged
+
+    draft = announce(party, terms.parties, "categories", settle_categories)
+    sums: list[int] = []
+    if draft.sum_length:
+        task, group = _statistics(terms, draft)
+        sums = group.decode(collect(party, task, terms.owners)[0])
+    announce(party, terms.parties, "schema", lambda: merging.with_sums(draft, sums))
+    rows = {owner: survey.rows for owner, survey in surveys.items()}
+    total = sum(rows.values())
+    for name in terms.parties:
+        own = {name: rows[name]} if name in rows else {}
+        party.tell(name, "rows", (total, rows if name in terms.counting else own))
+
+
+def _follow(terms: Terms, holding: Holding | None, party: Party) -> Agreed:
+    leader = terms.leader
+    if holding:
+        party.tell(leader, "survey", holding.survey())
+    draft = verdict(party, leader, "columns", Draft)
+    if holding:
+        party.tell(leader, "vocabulary", holding.vocabulary(draft.open_columns, draft.open_classes))
+    draft = verdict(party, leader, "categories", Draft)
+    if holding and draft.sum_length:
+        task, group = _statistics(terms, draft)
+        sums = holding.sums(draft.schema, draft.measures_label, draft.counts_classes)
+        Contributor(party, leader).contribute(task, lambda: group.encode(sums))
+    schema = verdict(party, leader, "schema", Schema)
+    return Agreed(schema, draft, *party.hear(leader, "rows", tuple[int, dict[str, int]]))
+
+
+def _statistics(terms: Terms, draft: Draft) -> tuple[Sum, WideIntegers]:
+    group = WideIntegers(draft.sum_length, SUM_BYTES)
+    return Sum("column statistics", terms.graph, group), group
+
+
+def announce(
+    party: Party, listeners: Sequence[str], step: str, decide: Callable[[], Value]
+) -> Value:
+    """Tell everyone a decision, or the problem with the data that prevents one."""
+    try:
+        decision = decide()
+    except DataError as error:
+        for name in listeners:
+            party.tell(name, step, str(error))
+        party.links.flush()
+        raise
+    for name in listeners:
+        party.tell(name, step, decision)
+    return decision
+
+
+def verdict(party: Party, leader: str, step: str, kind: type[Value]) -> Value:
+    """The other side of `announce`."""
+    either: type[Value | str] = kind | str  # type: ignore[assignment]
+    heard = party.hear(leader, step, either)
+    if isinstance(heard, str):
+        raise DataError(heard)
+    return heard

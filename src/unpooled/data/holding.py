@@ -1,0 +1,205 @@
+"""One owner's data, and the little about it that may leave the site."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from unpooled.data import cells
+from unpooled.data.labels import MOST_CLASSES, Labels, class_key, declaration, is_numeral
+from unpooled.data.schema import Feature, Schema
+from unpooled.data.sources import Arrays, Table, column_key, quoted
+from unpooled.errors import DataError
+from unpooled.job import Data
+from unpooled.net import Array
+
+MOST_CATEGORIES = 5000
+# Sums travel as integers in units of 2^-256, with room for the squares of values up to 1e30.
+UNIT = 1 << 256
+SUM_BYTES = 64
+_LARGEST = 1e30
+_MOST_INTEGER_CLASSES = 20
+
+_E_MAIL = r"\S@\S+\.\S"
+_PERSONAL_COLUMNS = {
+    *("name", "surname", "email", "emailaddress", "phone", "telephone", "phonenumber"),
+    *("address", "ssn", "iban", "passport"),
+    *(
+        f"{kind}name"
+        for kind in [
+            "first",
+            "last",
+            "full",
+            "given",
+            "family",
+            "user",
+            "patient",
+            "customer",
+            "client",
+        ]
+    ),
+}
+
+# "identifier" is text that looks as if it names people; "empty" has no values at this owner.
+SeenKind = Literal["number", "category", "date", "identifier", "empty"]
+
+
+class Survey(msgspec.Struct, frozen=True):
+    """An owner's first message: the form of its data, and no value from it."""
+
+    rows: int
+    columns: dict[str, SeenKind] = {}
+    ignored: list[str] = []
+    array_shape: tuple[int, ...] = ()
+    sparse: bool = False
+    looks_continuous: bool = False  # the label; said only if the job leaves the task open
+
+
+class Vocabulary(msgspec.Struct, frozen=True):
+    """An owner's second message: its common categories, and its classes, where undeclared."""
+
+    categories: list[list[str]]
+    classes: list[str]
+
+
+class Holding:
+    """`notes` are for the owner alone, and may quote its data."""
+
+    def __init__(
+        self, owner: str, source: Table | Arrays, settings: Data, *, labelled: bool = True
+    ) -> None:
+        self.owner, self.settings, self.labelled = owner, settings, labelled
+        self.notes: list[str] = []
+        self.source = drop_unlabelled(source, settings, self.notes) if labelled else source
+        if not len(self.source):
+            raise DataError(f"Owner '{owner}' has no rows to train on in {source.source}.")
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.source, self.settings)
+
+    def survey(self) -> Survey:
+        source, settings = self.source, self.settings
+        continuous = self.labelled and settings.task is None and self._label_looks_continuous()
+        if isinstance(source, Arrays):
+            shape, sparse = source.x.shape[1:] or (1,), not isinstance(source.x, np.ndarray)
+            return Survey(len(source), {}, [], tuple(shape), sparse, continuous)
+        ignored = [name for name in settings.ignore if source.find(name)]
+        apart = {source.find(name) for name in [*ignored, *settings.id, settings.label or ""]}
+        columns = {name: self._kind(source, name) for name in source.names if name not in apart}
+        return Survey(len(source), columns, ignored, looks_continuous=continuous)
+
+    def vocabulary(self, columns: Sequence[str], with_classes: bool) -> Vocabulary:
+        return Vocabulary(
+            [self.common_categories(name) for name in columns],
+            self._classes() if with_classes else [],
+        )
+
+    def sums(self, schema: Schema, with_label: bool, with_class_counts: bool) -> list[int]:
+        """For a secure sum: the count, sum and sum of squares of each measured column."""
+        measured = [feature for feature in schema.features if feature.is_measured]
+        totals = [
+            total
+            for feature in measured
+            for total in self._moments(feature.name, self.values(feature))
+        ]
+        if with_label:
+            totals += self._moments(self.labels.column, self.labels.numbers())
+        if with_class_counts:
+            counts = np.bincount(self.labels.encode(schema.label), None, len(schema.label.classes))
+            totals += counts.tolist()
+        return totals
+
+    def values(self, feature: Feature) -> Array:
+        assert isinstance(self.source, Table)
+        return measurements(self.source, feature, self.settings)
+
+    def category_counts(self, name: str) -> pl.DataFrame:
+        """The columns `value` and `count`."""
+        assert isinstance(self.source, Table)
+        texts = cells.texts(self.source, self.source.find(name) or name, self.settings)
+        return cells.value_keys(texts).drop_nulls().rename("value").value_counts()
+
+    def common_categories(self, name: str) -> list[str]:
+        counts = self.category_counts(name)
+        safe = (pl.col("count") >= self.settings.rare) & ~pl.col("value").str.contains(_E_MAIL)
+        common = counts.filter(safe)["value"].sort()
+        if len(common) > MOST_CATEGORIES:
+            raise DataError(
+                f"{self.source.source}: column {quoted(name)} has {len(common):,} categories, and "
+                f"the limit is {MOST_CATEGORIES:,}. Add it to data.ignore, or raise data.rare."
+            )
+        if rare := len(counts) - len(common):
+            self.notes.append(
+                f"{self.source.source}: {rare:,} rare or personal value(s) of column "
+                f"{quoted(name)} are not disclosed, and are left out unless another owner has "
+                f"{self.settings.rare} or more rows of them."
+            )
+        return common.to_list()
+
+    def _kind(self, table: Table, name: str) -> SeenKind:
+        kind = cells.kind_of(table, name, self.settings)
+        if kind != "category" or declaration(self.settings, name).type:
+            return kind
+        counts = self.category_counts(name)
+        personal = (
+            column_key(name).replace(" ", "") in _PERSONAL_COLUMNS
+            or 2 * counts["value"].str.contains(_E_MAIL).sum() > len(counts)
+            or len(counts) > max(20, counts["count"].sum() / 2)
+        )
+        return "identifier" if personal else kind
+
+    def _label_looks_continuous(self) -> bool:
+        keys = {class_key(name) for name in self.labels.texts.unique().head(200)}
+        if not all(map(is_numeral, keys)) and not self.labels.are_numbers():
+            return False
+        values = np.unique(self.labels.numbers())
+        return len(values) > _MOST_INTEGER_CLASSES or bool(np.any(values % 1))
+
+    def _classes(self) -> list[str]:
+        distinct = self.labels.texts.n_unique()
+        if distinct > min(MOST_CLASSES, max(_MOST_INTEGER_CLASSES, len(self.source) // 2)):
+            raise DataError(
+                f"{self.source.source}: the label {quoted(self.labels.column)} has {distinct:,} "
+                f"different values in {len(self.source):,} rows, too many to be classes. For a "
+                'quantity use model.kind = "linear", or "mlp" with data.task = "regression"; '
+                "otherwise list its categories in [data.columns]."
+            )
+        return sorted(set(self.labels.classes().values()))
+
+    def _moments(self, name: str, values: Array) -> list[int]:
+        known = values[~np.isnan(values)]
+        if not len(known):
+            return [0, 0, 0]
+        if np.abs(known).max() > _LARGEST:
+            raise DataError(
+                f"{self.source.source}: column {quoted(name)} has a number beyond {_LARGEST:g}. "
+                "If it marks a missing value, list it under that column's `missing`."
+            )
+        # Deviations are summed in floating point and the rest exactly, so a column with a large
+        # mean and a small spread loses nothing when the square of the joint mean is taken away.
+        centre = float(np.median(known[:1000]))
+        deviations = known - centre
+        first, second = Fraction(deviations.sum()), Fraction(np.square(deviations).sum())
+        count, exact = len(known), Fraction(centre)
+        total, squares = first + count * exact, second + 2 * exact * first + count * exact**2
+        return [count, math.floor(total * UNIT), math.floor(squares * UNIT)]
+
+
+def measurements(table: Table, feature: Feature, settings: Data) -> Array:
+    """A number or date column as reals, with NaN for what is missing."""
+    read = cells.numbers if feature.kind == "number" else cells.dates
+    return read(table, table.find(feature.name) or feature.name, settings)
+
+
+def drop_unlabelled(source: Table | Arrays, settings: Data, notes: list[str]) -> Table | Arrays:
+    present = Labels(source, settings).present()
+    if present.all():
+        return source
+    notes.append(f"{source.source}: {np.sum(~present):,} row(s) with no label are left out.")
+    return source.take(np.flatnonzero(present))

@@ -1,0 +1,179 @@
+"""What every method declares, checks and does."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+
+import msgspec
+
+from unpooled.errors import JobError, listing, suggestion
+from unpooled.job import Job, Section
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from unpooled.crypto.secure_sum import Graph
+    from unpooled.data.examples import Examples
+    from unpooled.models.architecture import Architecture
+    from unpooled.models.metrics import Metrics
+    from unpooled.net import Array, Party
+
+Result = TypeVar("Result")
+Public = TypeVar("Public")
+Private = TypeVar("Private")
+
+NETWORKS = ("linear", "logistic", "svm", "mlp")
+
+
+class Engine(Protocol):
+    """Runs one stage for the parties that are here: all in a rehearsal, and one at a site."""
+
+    @property
+    def hosted(self) -> Sequence[str]: ...
+
+    def run(
+        self, program: Callable[[Party], Result], outages: Collection[tuple[str, str]] = ()
+    ) -> dict[str, Result]: ...
+
+    def run_apart(
+        self,
+        program: Callable[[Party, Public, Private | None], Result],
+        public: Public,
+        private: Mapping[str, Private],
+        computing: Sequence[str],
+    ) -> dict[str, Result]:
+        """The same, with a process for each computing party. All others talk to those alone."""
+
+
+class Guarantee(msgspec.Struct, frozen=True):
+    adversary: str
+    corruptions: int
+    trusts: list[str]
+    reveals: dict[str, list[str]]
+    epsilon: float | None = None
+    delta: float | None = None
+    unit: str | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is known here once the data is agreed. `examples` has the hosted owners' own."""
+
+    architecture: Architecture
+    module: nn.Module  # with the initial weights
+    columns: int  # before categories became one-hot
+    total_rows: int
+    rows: Mapping[str, int]
+    examples: Mapping[str, Examples]
+    score: Callable[[nn.Module], Metrics]  # on the job's test rows, if it has any
+
+
+@dataclass(frozen=True)
+class Outcome:
+    module: nn.Module | None  # None unless a recipient is here
+    steps: int
+    settings: dict[str, Any]  # as used, with the defaults filled in
+    dropped: list[str] = field(default_factory=list)
+    shares: dict[str, dict[str, Array]] = field(default_factory=dict)  # by computing party
+    sharing: dict[str, Any] = field(default_factory=dict)  # how to read the shares
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method's line in the catalogue."""
+
+    name: str
+    summary: str
+    route: str
+    source: str
+    guarantee: str
+    deviations: tuple[str, ...]
+    options: type[Section]
+    partitions: tuple[str, ...] = ("horizontal",)
+    models: tuple[str, ...] = NETWORKS
+    tasks: tuple[str, ...] = ("classification", "regression")
+    adversaries: tuple[str, ...] = ("semi-honest",)
+    tier: str = "recommended"
+    fewest_owners: int = 2
+    most_owners: int | None = None
+    dp: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "route": self.route,
+            "tier": self.tier,
+            "partitions": list(self.partitions),
+            "models": list(self.models),
+            "tasks": list(self.tasks),
+            "owners": {"min": self.fewest_owners, "max": self.most_owners},
+            "adversaries": list(self.adversaries),
+            "dp": self.dp,
+            "source": self.source,
+            "deviations": list(self.deviations),
+            "summary": self.summary,
+            "guarantee": self.guarantee,
+            "options": {name: each.description for name, each in self.options.model_fields.items()},
+        }
+
+
+class Method(ABC):
+    """A method arranged for one job: its options are valid and its roles are cast."""
+
+    entry: ClassVar[Entry]
+    roles: dict[str, list[str]]
+    leader: str  # leads the agreement on the data
+    recipients: list[str]
+    quorum: int  # the fewest owners over whom a sum may be opened
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.owners = job, job.owners
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    @property
+    def serving(self) -> list[str]:
+        """The parties that have a role."""
+        return list(dict.fromkeys(name for names in self.roles.values() for name in names))
+
+    @property
+    def parties(self) -> list[str]:
+        """All who take part, the leader first."""
+        return list(dict.fromkeys([self.leader, *self.serving, *self.owners, *self.recipients]))
+
+    @abstractmethod
+    def graph_for_all(self) -> Graph:
+        """The graph for a secure sum over all owners, outside training."""
+
+    @abstractmethod
+    def guarantee(self) -> Guarantee:
+        """What training itself promises and opens. Preparing and scoring add to `reveals`."""
+
+    @abstractmethod
+    def train(self, engine: Engine, task: Task) -> Outcome: ...
+
+    def skip(self, table: str, *keys: str) -> None:
+        """Note the keys that the job sets and this method has no use for."""
+        given = getattr(self.job, table).model_fields_set
+        self.notes += [
+            f"{table}.{key} is skipped: {self.entry.name} has no use for it."
+            for key in keys
+            if key in given
+        ]
+
+    def known(self, key: str, names: Sequence[str]) -> list[str]:
+        """The names under a job key, each of which must be a party."""
+        parties = dict.fromkeys([*self.job.parties, *self.owners])
+        for name in names:
+            if name not in parties:
+                raise JobError(f"{key} names '{name}', not a party. {suggestion(name, parties)}")
+        if len(set(names)) < len(names):
+            raise JobError(f"{key} names a party twice: {listing(names)}.")
+        return list(names)
+
+    def two_sided(self) -> bool:
+        """Whether a sum over all owners shows one side the other's part."""
+        return len(self.owners) == 2 or len(set(map(self.job.organisation, self.owners))) == 2

@@ -1,0 +1,96 @@
+"""Every method by name, and the checks of a job that follow from a catalogue entry alone."""
+
+from unpooled.errors import JobError, listing, suggestion
+from unpooled.job import Job
+from unpooled.methods.base import Entry, Method
+from unpooled.methods.federated import FedAvg, SecAgg
+from unpooled.methods.shared import Aby3
+
+CATALOGUE: dict[str, type[Method]] = {each.entry.name: each for each in (FedAvg, SecAgg, Aby3)}
+
+
+def find(name: str) -> type[Method]:
+    if name not in CATALOGUE:
+        raise JobError(f"There is no method '{name}'. {suggestion(name, CATALOGUE)}")
+    return CATALOGUE[name]
+
+
+def arrange(job: Job) -> Method:
+    """The job's method, ready to run, or the reason why it cannot."""
+    kind = find(job.method.name)
+    _check_fit(job, kind.entry)
+    _check_privacy(job, kind.entry)
+    method = kind(job.model_copy(update={"data": job.data.model_copy(update={"task": _task(job)})}))
+    taking_part = set(method.parties)
+    method.notes += [
+        f"Party '{name}' has no data and no role, so it takes no part."
+        for name in job.parties
+        if name not in taking_part
+    ]
+    unused = job.model.model_fields_set - {
+        "kind",
+        {"mlp": "hidden", "torch": "source"}.get(job.model.kind),
+    }
+    method.notes += [
+        f"model.{key} is skipped: {job.model.kind} has no use for it." for key in unused
+    ]
+    return method
+
+
+def _check_fit(job: Job, entry: Entry) -> None:
+    if job.data.partition not in entry.partitions:
+        able = [name for name, m in CATALOGUE.items() if job.data.partition in m.entry.partitions]
+        advice = f" Use {listing(able)}." if able else ""
+        raise JobError(f"{entry.name} cannot train on a {job.data.partition} partition.{advice}")
+    if job.model.kind not in entry.models:
+        raise JobError(
+            f"{entry.name} cannot train the kind '{job.model.kind}'. "
+            f"Set model.kind to one of: {listing(entry.models)}."
+        )
+    adversary = (job.method.model_extra or {}).get("adversary", entry.adversaries[0])
+    if adversary not in entry.adversaries:
+        raise JobError(
+            f"{entry.name} does not protect against the adversary {adversary!r}. "
+            f"It offers: {listing(entry.adversaries)}."
+        )
+    if job.training.device != "cpu":
+        raise JobError(f'{entry.name} trains on the CPU only. Set training.device = "cpu".')
+    if job.training.optimizer == "adam" and job.training.momentum:
+        raise JobError('training.momentum is for optimizer = "sgd"; Adam has its own.')
+
+
+def _check_privacy(job: Job, entry: Entry) -> None:
+    """A privacy key that would not be honoured is an error, never a note."""
+    for key in "epsilon", "delta", "unit":
+        given = getattr(job.privacy, key) is not None or key in (job.method.model_extra or {})
+        if given and not entry.dp:
+            raise JobError(
+                f"privacy.{key} would not be honoured: {entry.name} adds no noise, so it gives no "
+                "differential privacy. Remove the key if that is acceptable."
+            )
+    if job.privacy.allow_trusted_fallback:
+        raise JobError(
+            f"privacy.allow_trusted_fallback does not apply: {entry.name} has no fallback."
+        )
+    if job.privacy.askers is not None:
+        raise JobError(
+            f"privacy.askers would not be honoured: {entry.name} serves no queries. Remove it."
+        )
+
+
+def _task(job: Job) -> str | None:
+    """The task, where the job or the kind of model decides it."""
+    data, kind = job.data, job.model.kind
+    implied = {"linear": "regression", "logistic": "classification", "svm": "classification"}
+    task = data.task or implied.get(kind)
+    if task != implied.get(kind, task):
+        raise JobError(f"The kind '{kind}' is for {implied[kind]}, but data.task is '{task}'.")
+    listed = any(name == data.label and each.categories for name, each in data.columns.items())
+    if data.positive or data.labels or listed:
+        if task == "regression":
+            raise JobError(
+                "data.positive, data.labels and a label's categories are for classification, and "
+                "this job is regression. Remove them, or change model.kind."
+            )
+        return "classification"
+    return task

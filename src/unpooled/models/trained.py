@@ -1,0 +1,77 @@
+"""A trained model with its preprocessing: raw rows in, predictions out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import nn
+
+from unpooled.data import cells
+from unpooled.data.encoding import encode_features
+from unpooled.data.examples import Examples
+from unpooled.data.reading import read_for
+from unpooled.data.schema import Schema
+from unpooled.data.sources import Arrays, Table
+from unpooled.job import Data
+from unpooled.models.architecture import Architecture
+from unpooled.models.metrics import predicted_classes
+from unpooled.net import Array
+
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass
+class Trained:
+    architecture: Architecture
+    module: nn.Module
+    schema: Schema
+    settings: Data
+    conventions: dict[str, str]
+
+    def predict(self, source: Any, notes: list[str]) -> pl.DataFrame:
+        """One row for each of the source's: its id, `prediction`, and `p_<class>` by class."""
+
+        def score(rows: Table | Arrays, settings: Data) -> pl.DataFrame:
+            found: list[str] = list(rows.notes) if isinstance(rows, Table) else []
+            examples = Examples(encode_features(rows, self.schema, settings, found))
+            notes.extend(found)
+            outputs = outputs_of(self.module, examples, self.architecture.objective.outputs)
+            return prediction_frame(ids_of(rows, settings), outputs, self.schema, self.architecture)
+
+        return read_for(self.schema, source, self.settings, self.conventions, score)
+
+
+def outputs_of(module: nn.Module, examples: Examples, width: int) -> Array:
+    outputs = np.empty((examples.rows, width), np.float32)
+    module.eval()
+    with torch.no_grad():
+        for start in range(0, examples.rows, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            outputs[rows] = module(torch.from_numpy(examples.features(rows))).reshape(-1, width)
+    return outputs
+
+
+def ids_of(rows: Table | Arrays, settings: Data) -> list[pl.Series]:
+    if isinstance(rows, Arrays):
+        return []
+    names = [found for name in settings.id if (found := rows.find(name))]
+    return [cells.raw_texts(rows, name).rename(name) for name in names]
+
+
+def prediction_frame(
+    ids: list[pl.Series], outputs: Array, schema: Schema, architecture: Architecture
+) -> pl.DataFrame:
+    label = schema.label
+    if label.task == "regression":
+        columns = [pl.Series("prediction", outputs[:, 0].astype(float) * label.spread + label.mean)]
+    else:
+        shares = architecture.objective.probabilities(outputs)
+        columns = [
+            pl.Series("prediction", label.classes).gather(predicted_classes(outputs)),
+            *(pl.Series(f"p_{name}", share) for name, share in zip(label.classes, shares.T)),
+        ]
+    taken = {column.name for column in columns}
+    ids = [each.rename(f"id_{each.name}") if each.name in taken else each for each in ids]
+    return pl.DataFrame([*ids, *columns])

@@ -1,0 +1,1 @@
+"""Starts the parties, takes them through a job, and keeps the run folder."""

@@ -1,0 +1,58 @@
+"""The same model trained with no partner: on one owner's rows, or on all rows pooled."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from unpooled.data.examples import Examples
+from unpooled.federated.local import Request, local_training, torch_threads_kept
+from unpooled.job import Job
+from unpooled.methods import Task, arrange
+from unpooled.methods.defaults import schedule_for
+from unpooled.models import state
+from unpooled.models.architecture import architecture_for
+from unpooled.models.metrics import Metrics, measure
+from unpooled.models.trained import outputs_of
+from unpooled.runtime.owners import read_holdings
+from unpooled.runtime.preparing import prepare, read_test
+from unpooled.runtime.rehearsal import Rehearsal
+
+_STEPS, _BATCH = 2000, 64
+
+
+def baselines(job: Job) -> tuple[dict[str, tuple[int, Metrics]], tuple[int, Metrics]]:
+    """Rows and test metrics for each owner alone, and for all rows pooled, under one schema."""
+    method = arrange(job)
+    job = method.job
+    prepared = prepare(
+        method, Rehearsal(method.parties), read_holdings(job, job.owners, {}, []), []
+    )
+    test = read_test(job.data.test, prepared, job.data, [])
+    architecture = architecture_for(job, prepared.schema)
+    columns = len(prepared.schema.features) or math.prod(prepared.schema.input_shape)
+    task = Task(
+        architecture, architecture.build(job.training.seed), columns, 0, {}, {}, lambda _: {}
+    )
+
+    def train_on(examples: Examples) -> tuple[int, Metrics]:
+        own = replace(task, module=architecture.build(job.training.seed))
+        schedule = schedule_for(job.training, own, 1, _BATCH)
+        training = local_training(own.module, architecture.objective, schedule, 1)
+        weights, epochs = state.flatten(own.module), math.ceil(_STEPS * _BATCH / examples.rows)
+        for epoch in range(epochs):
+            request = Request(weights, examples, schedule.rate_at(epoch / epochs), (epoch,))
+            weights = weights + training.train([request])[0][0]
+        state.load_flat(own.module, weights)
+        outputs = outputs_of(own.module, test, architecture.objective.outputs)
+        return examples.rows, measure(prepared.schema.label, outputs, test.labels())
+
+    parts = prepared.examples.values()
+    pooled = Examples(
+        np.concatenate([each.features() for each in parts]),
+        np.concatenate([each.labels() for each in parts]),
+    )
+    with torch_threads_kept():
+        return {owner: train_on(each) for owner, each in prepared.examples.items()}, train_on(
+            pooled
+        )

@@ -1,0 +1,83 @@
+"""The run folder: `report.json`, `report.html` and `metrics.jsonl`."""
+
+import json
+import shutil
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from unpooled.errors import JobError
+from unpooled.runtime.files import FORMAT, write_atomically, write_json
+
+_RUN_FILES = ("report.json", "report.html", "metrics.jsonl", "model", "piece")
+
+
+class NewFolder:
+    """A folder that a run is about to write in, and can leave as it found it."""
+
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_dir():
+            raise JobError(f"{path} is a file. Name a folder.")
+        self.path = path
+        self._found = set(path.iterdir()) if path.is_dir() else set()
+        self._absent = [each for each in (path, *path.absolute().parents) if not each.exists()]
+
+    def _discard(self, names: list[str]) -> None:
+        for entry in {self.path / name for name in names} - self._found:
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            elif entry.exists():
+                entry.unlink()
+        for folder in self._absent:
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+class TranscriptFolder(NewFolder):
+    def __init__(self, path: Path, parties: list[str]) -> None:
+        super().__init__(path)
+        self._parties = parties
+        if any(path / name in self._found for name in parties):
+            raise JobError(f"{path} already holds a transcript. Name another folder.")
+
+    def discard(self) -> None:
+        self._discard(self._parties)
+
+
+class RunFolder(NewFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        if any(path / name in self._found for name in _RUN_FILES):
+            raise JobError(f"{path} already holds a run. Name another folder, or move that one.")
+        self.history: list[dict[str, Any]] = []
+
+    def log(self, figures: dict[str, Any]) -> None:
+        """Add a line in a single write, so that a reader never sees a part of one."""
+        self.history.append(figures)
+        line = json.dumps({"format": FORMAT, **figures}, ensure_ascii=False) + "\n"
+        with open(self.path / "metrics.jsonl", "ab", buffering=0) as file:
+            file.write(line.encode())
+
+    def write_report(self, report: dict[str, Any]) -> None:
+        write_atomically(self.path / "report.html", _page(report, self.history))
+        write_json(self.path / "report.json", report)
+
+    def discard(self) -> None:
+        self._discard(list(_RUN_FILES))
+
+
+def group_reveals(reveals: dict[str, list[str]]) -> list[tuple[list[str], tuple[str, ...]]]:
+    """Parties that learn the same things, together."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for party, seen in reveals.items():
+        groups.setdefault(tuple(seen), []).append(party)
+    return [(parties, seen) for seen, parties in groups.items()]
+
+
+def _page(report: dict[str, Any], history: list[dict[str, Any]]) -> str:
+    template = resources.files("unpooled.runtime").joinpath("report.html").read_text("utf-8")
+    page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(template)
+    reveals = group_reveals(report["guarantee"]["reveals"])
+    return page.render(report=report, reveals=reveals, history=history, format=FORMAT)

@@ -1,0 +1,123 @@
+"""Give each computing party of a rehearsal its own process, and join all parties by sockets.
+
+A process starts afresh and is sent the public plan and its own party's data, nothing else. So it
+never imports torch or the caller's script, which therefore needs no `__main__` guard.
+"""
+
+import os
+import resource
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any, get_type_hints
+
+import msgspec
+
+from unpooled import errors
+from unpooled.errors import JobError, PartyError, PeerGone
+from unpooled.net import Party
+from unpooled.net.links import Links
+from unpooled.net.sockets import SocketLinks, socket_pair
+from unpooled.runtime.worker import Done, Failed, Report, Start, pack, unpack
+
+
+def run_in_processes(
+    program: Callable[[Party, Any, Any], Any],
+    public: Any,
+    private: Mapping[str, Any],
+    parties: Sequence[str],
+    computing: Sequence[str],
+    make_party: Callable[[str, Links], Party],
+) -> dict[str, Any]:
+    """`program` is a module-level function, whose annotations say how its arguments travel."""
+    sockets = _connect(parties, computing)
+
+    def play(name: str) -> Any:
+        with closing(SocketLinks(sockets[name])) as links:
+            party = make_party(name, links)
+            if name in workers:
+                links.close()  # the worker has its own copies
+                return workers[name].run(party, program, public, private.get(name))
+            result = program(party, public, private.get(name))
+            links.flush()
+            return result
+
+    # Workers stop first on the way out, which ends the threads that wait for them.
+    with ThreadPoolExecutor(len(parties)) as threads, ExitStack() as cleanup:
+        workers = {
+            name: cleanup.enter_context(closing(_Worker(sockets[name]))) for name in computing
+        }
+        futures = {name: threads.submit(play, name) for name in parties}
+        if wait(futures.values(), return_when=FIRST_EXCEPTION).not_done:
+            wait(futures.values(), timeout=5)  # a failure spreads as closed sockets
+        failures = [
+            error for each in futures.values() if each.done() and (error := each.exception())
+        ]
+        if failures:
+            # Those who found a peer gone are not the cause.
+            raise min(failures, key=lambda error: isinstance(error, PeerGone))
+        return {name: future.result() for name, future in futures.items()}
+
+
+def _connect(
+    parties: Sequence[str], computing: Sequence[str]
+) -> dict[str, dict[str, socket.socket]]:
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if (needed := 2 * len(parties) * len(computing) + 256) > allowed != resource.RLIM_INFINITY:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, most))
+        except (ValueError, OSError):
+            raise JobError(
+                f"Rehearsing {len(parties):,} parties needs {needed:,} open files. Raise the "
+                "limit (ulimit -n), or use fewer parties."
+            ) from None
+    sockets: dict[str, dict[str, socket.socket]] = {name: {} for name in parties}
+    for name in computing:
+        for peer in parties:
+            if peer != name and peer not in sockets[name]:
+                sockets[name][peer], sockets[peer][name] = socket_pair()
+    return sockets
+
+
+class _Worker:
+    def __init__(self, sockets: Mapping[str, socket.socket]) -> None:
+        self._descriptors = {peer: end.fileno() for peer, end in sockets.items()}
+        ours, theirs = socket.socketpair()
+        self._control = Connection(ours.detach())
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "unpooled.runtime.worker", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno(), *self._descriptors.values()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                start_new_session=True,  # Ctrl-C reaches the launcher alone, which stops it
+            )
+
+    def run(self, party: Party, program: Callable[..., Any], public: Any, private: Any) -> Any:
+        place = program.__module__, program.__name__
+        arguments = msgspec.Raw(pack(public)), msgspec.Raw(pack(private))
+        with suppress(EOFError, OSError), self._control:
+            self._control.send_bytes(
+                pack(Start(party.name, self._descriptors, party.transcript, *place, *arguments))
+            )
+            del arguments
+            while True:
+                match report := unpack(self._control.recv_bytes(), Report | Done | Failed):
+                    case Report():
+                        party.announce(report.progress)
+                    case Done():
+                        party.meter.add(report.meter)
+                        return unpack(report.result, get_type_hints(program)["return"])
+                    case Failed(kind="PeerGone"):
+                        raise PeerGone(report.peer)
+                    case Failed():
+                        raise getattr(errors, report.kind, PartyError)(report.message)
+        raise PartyError(f"The process of party '{party.name}' ended unexpectedly.")
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()

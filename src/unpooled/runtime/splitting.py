@@ -1,0 +1,85 @@
+"""Cut one source into owners' files, a test set and a job, to try the product with."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unpooled.data import cells, readers
+from unpooled.data.dealing import deal, hold_out
+from unpooled.data.holding import Holding
+from unpooled.data.sources import Arrays, Table, quoted
+from unpooled.errors import DataError, JobError, suggestion
+from unpooled.job import Data
+from unpooled.job.tables import parse_skew
+from unpooled.runtime.files import write_atomically
+from unpooled.runtime.job_text import toml_table
+from unpooled.runtime.owners import label_strata
+
+_TEST_SHARE = 0.2
+_LAYOUT_KEYS = {"header", "encoding", "separator", "skip_rows", "sheet"}
+
+
+def split(
+    source: Any, settings: Data, owners: int, skew: str, seed: int, out: Path, notes: list[str]
+) -> Path:
+    """Returns the job's path. Nothing is written unless everything can be."""
+    if owners < 2:
+        raise JobError("--parties must be 2 or more.")
+    try:
+        parse_skew(skew)
+    except ValueError as error:
+        raise JobError(f"--skew: {error}.") from None
+    rows = readers.read(source, settings)
+    holding = Holding("the source", rows, settings)
+    rows, survey = holding.source, holding.survey()
+    notes += [*getattr(rows, "notes", ()), *holding.notes]
+    keys = settings.model_dump(mode="json", exclude_defaults=True, exclude=_LAYOUT_KEYS)
+    if isinstance(rows, Table):
+        for name in settings.id:
+            if not rows.find(name):
+                raise DataError(
+                    f"{rows.source} has no column {quoted(name)}. {suggestion(name, rows.names)}"
+                )
+        keys = {**cells.found_conventions(rows, rows.names, settings), **keys}
+    if len(settings.id) == 1:
+        keys["id"] = settings.id[0]
+
+    test = readers.read_test_split(source)
+    kept, held = hold_out(len(rows), 0 if test else _TEST_SHARE, seed)
+    hands = deal(label_strata(holding.labels)[kept], owners, skew, seed)
+    parts = {f"owner-{number}": rows.take(kept[hand]) for number, hand in enumerate(hands, 1)}
+    suffix = ".csv" if isinstance(rows, Table) else ".npz"
+    files = {name + suffix: _content(part) for name, part in parts.items()}
+    if test or len(held):
+        files["test" + suffix], keys["test"] = _content(test or rows.take(held)), "test" + suffix
+    regression = settings.task == "regression" or (
+        survey.looks_continuous and not settings.positive
+    )
+    job = (
+        toml_table("data", {"partition": settings.partition, **keys})
+        + toml_table("model", {"kind": "linear" if regression else "logistic"})
+        + toml_table("method", {"name": "secagg"})
+        + "".join(toml_table(("parties", name), {"data": name + suffix}) for name in parts)
+    )
+    write_new_files(out, {**files, "job.toml": job.rstrip() + "\n"})
+    return out / "job.toml"
+
+
+def write_new_files(folder: Path, files: Mapping[str, bytes | str]) -> None:
+    for name in files:
+        if (folder / name).exists():
+            raise JobError(f"{folder / name} already exists. Name another folder, or move it.")
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+
+
+def _content(part: Table | Arrays) -> bytes | str:
+    if isinstance(part, Table):
+        return part.frame.write_csv()
+    buffer = io.BytesIO()
+    x = part.x if isinstance(part.x, np.ndarray) else part.x.toarray()
+    np.savez_compressed(buffer, x=x, y=np.asarray(part.y))
+    return buffer.getvalue()
