@@ -18,10 +18,9 @@ class Examples(msgspec.Struct, frozen=True):
     def rows(self) -> int:
         return len(self.x)
 
-    def features(self, index: Any = slice(None), out: Array | None = None) -> Array:
-        chosen = self.x[index]
-        scale = np.float32(255 if chosen.dtype == np.uint8 else 1)
-        reals: Array = np.divide(chosen, scale, out=out)
+    def features(self, index: Any = slice(None)) -> Array:
+        """A float32 copy."""
+        reals: Array = self.x[index] / np.float32(255 if self.x.dtype == np.uint8 else 1)
         return reals
 
     def flat_features(self, index: Any) -> Array:

@@ -76,7 +76,7 @@ class _Federated(Method):
 
     def train(self, engine: Engine, task: Task) -> Outcome:
         from unpooled.federated import rounds
-        from unpooled.federated.local import local_training, torch_threads_kept
+        from unpooled.federated.local import local_training
         from unpooled.models import state
 
         training, objective = self.job.training, task.architecture.objective
@@ -108,10 +108,9 @@ class _Federated(Method):
 
         places = {owner: place for place, owner in enumerate(self.owners)}
         own = {owner: (places[owner], examples) for owner, examples in task.examples.items()}
-        with torch_threads_kept():
-            results = engine.run(
-                lambda party: rounds.train(party, plan, own.get(party.name), score), self._outages()
-            )
+        results = engine.run(
+            lambda party: rounds.train(party, plan, own.get(party.name), score), self._outages()
+        )
         learnt = results[engine.hosted[0]]
         assert learnt is not None
         state.load_flat(module, learnt.weights)

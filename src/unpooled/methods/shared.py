@@ -61,7 +61,7 @@ class Aby3(Method):
             "In bit extraction one party adds two summands locally, so no full adders are needed.",
             "Bit injection uses the paper's two three-party transfers in correlated form, then "
             "reshares: five elements in two exchanges.",
-            "Sigmoid and softmax are the true functions to 1e-4, not piecewise polynomials.",
+            "Sigmoid and softmax are the true functions, not piecewise polynomials.",
         ),
         options=Options,
     )

@@ -22,9 +22,13 @@ class Schedule(msgspec.Struct, frozen=True):
         """A decaying rate holds for the first half of training, then falls evenly to zero."""
         return self.rate * min(1.0, 2 * (1 - progress)) if self.decays else self.rate
 
+    def order(self, rows: int, *epoch: int) -> Array:
+        """The public order of the rows in one pass."""
+        return np.random.default_rng([self.seed, *epoch]).permutation(rows)
+
     def batches(self, rows: int, *epoch: int) -> list[Array]:
-        """One pass over the rows, in an order that is public. The last batch may be short."""
-        order = np.random.default_rng([self.seed, *epoch]).permutation(rows)
+        """That order in batches, of which the last may be short."""
+        order = self.order(rows, *epoch)
         return [order[start : start + self.batch_size] for start in range(0, rows, self.batch_size)]
 
 

@@ -1,7 +1,9 @@
 """Links over connected local sockets, which join the processes of a rehearsal."""
 
+import os
 import select
 import socket
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -13,6 +15,7 @@ from unpooled.net.codec import Bytes
 from unpooled.net.links import Links
 
 _READ_AHEAD = 1 << 14
+_POLLING_SECONDS = 0.0002
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -61,7 +64,7 @@ class SocketLinks(Links):
         while self._unsent and not self._wait(self._sockets[peer]):
             pass
         try:
-            count = self._sockets[peer].recv_into(room)
+            count = _receive_soon(self._sockets[peer], room)
         except OSError:
             count = 0
         if not count:
@@ -97,3 +100,14 @@ class SocketLinks(Links):
             if sent:
                 queue[0] = memoryview(queue[0])[sent:]
         del self._unsent[peer]
+
+
+def _receive_soon(source: socket.socket, room: memoryview) -> int:
+    """Poll for a moment before sleeping: waking a core takes longer than most exchanges do."""
+    until = time.perf_counter() + _POLLING_SECONDS
+    while time.perf_counter() < until:
+        try:
+            return source.recv_into(room, 0, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            os.sched_yield()
+    return source.recv_into(room)

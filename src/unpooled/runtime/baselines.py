@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from unpooled.data.examples import Examples
-from unpooled.federated.local import Request, local_training, torch_threads_kept
+from unpooled.federated.local import Request, local_training
 from unpooled.job import Job
 from unpooled.methods import Task, arrange
 from unpooled.methods.defaults import schedule_for
@@ -52,7 +52,4 @@ def baselines(job: Job) -> tuple[dict[str, tuple[int, Metrics]], tuple[int, Metr
         np.concatenate([each.features() for each in parts]),
         np.concatenate([each.labels() for each in parts]),
     )
-    with torch_threads_kept():
-        return {owner: train_on(each) for owner, each in prepared.examples.items()}, train_on(
-            pooled
-        )
+    return {owner: train_on(each) for owner, each in prepared.examples.items()}, train_on(pooled)

@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from unpooled.crypto.ring.compiling import kernel, reads, writes
+from unpooled.kernels.compiling import kernel, reads, writes
 from unpooled.net import Array
 
 

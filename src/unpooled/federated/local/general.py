@@ -5,11 +5,12 @@ import threading
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from unpooled.errors import JobError
-from unpooled.federated.local.base import LocalTraining, Request, row_losses
-from unpooled.models.objective import Objective
+from unpooled.federated.local.base import LocalTraining, Request
+from unpooled.models.objective import Loss, Objective
 from unpooled.models.schedule import Schedule
 from unpooled.models.state import flatten, load_flat
 from unpooled.net import Array
@@ -49,7 +50,7 @@ class GeneralTraining(LocalTraining):
                 labels = examples.labels(batch)
                 outputs = module(torch.from_numpy(examples.features(batch))).reshape(len(batch), -1)
                 targets = torch.from_numpy(self._objective.targets(labels))
-                losses = row_losses(self._objective.loss, outputs, targets)[:, 0]
+                losses = _row_losses(self._objective.loss, outputs, targets)
                 if (row_weights := self._objective.row_weights(labels)) is not None:
                     losses = losses * torch.from_numpy(row_weights)
                 optimizer.zero_grad()
@@ -61,3 +62,16 @@ class GeneralTraining(LocalTraining):
     def _normalises_batches(self) -> bool:
         """Such a module cannot train on a batch of one row."""
         return any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self._module.modules())
+
+
+def _row_losses(loss: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
+    match loss:
+        case "softmax":
+            terms = -targets * outputs.log_softmax(-1)
+        case "sigmoid":
+            terms = functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
+        case "hinge":
+            terms = torch.relu(1 - (2 * targets - 1) * outputs)
+        case "squared":
+            terms = (outputs - targets).square()
+    return terms.sum(-1)

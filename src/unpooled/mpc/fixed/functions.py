@@ -39,10 +39,10 @@ def tanh(x: Fixed) -> Fixed:
 
 
 def softmax(x: Fixed) -> Fixed:
-    """Along the last axis, within 1e-4 everywhere for up to 1,000 classes."""
+    """Along the last axis, within 1e-4 everywhere for 12 classes, and 3e-4 for 1,000."""
     lifted = x - maximum(x) + _FAINTEST
-    falling = lifted.is_negative().flipped().keep(lifted) - _FAINTEST
-    powers = _exp_up_to(0, falling, 7, 24)
+    falling = lifted.is_negative(roughly=True).flipped().keep(lifted) - _FAINTEST
+    powers = _exp_up_to(0, falling, 7 if x.shape[-1] <= 12 else 10, 24)
     inverse = _reciprocal_from_1_to(x.shape[-1], powers.sum((-1,), keepdims=True), _FINE)
     return powers.times(inverse, x.fraction)
 

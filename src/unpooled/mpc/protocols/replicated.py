@@ -86,9 +86,15 @@ class ReplicatedScheme(Scheme[Replicated]):
         return self.reshare(self.cross_terms(op, x, y))
 
     def cross_terms(self, op: Bilinear, x: Replicated, y: Replicated) -> Array:
-        """This party's three of the nine terms of a product. They must be masked before sending."""
-        terms = op(x.mine, self.domain.add(y.mine, y.next))
-        total: Array = self.domain.add(terms, op(x.next, y.mine), out=terms)
+        """This party's share of the nine terms of a product. It must be masked before sending.
+
+        Party 2 takes all four terms of summands 2 and 0 in one product, so there are five in all.
+        """
+        add, index = self.domain.add, self.trio.index
+        if index == 2:
+            return op(add(x.mine, x.next), add(y.mine, y.next))
+        terms = op(x.next, add(y.mine, y.next) if index == 0 else y.mine)
+        total: Array = add(terms, op(x.mine, y.next), out=terms)
         return total
 
     def reshare(self, part: Array) -> Replicated:

@@ -17,13 +17,18 @@ def writes(dtype: Any, axes: int) -> Any:
 
 
 def kernel(*arguments: Any) -> Callable[[Function], Function]:
-    """Compile a function that returns nothing for these argument types."""
+    """Compile a function for these argument types. It runs without Python's lock."""
 
     def compile_now(function: Function) -> Function:
-        signature = numba.void(*arguments)
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
         try:
-            return cast(Function, numba.njit(signature, nogil=True, cache=True)(function))
+            return cast(Function, numba.njit(arguments, cache=True, **options)(function))
         except RuntimeError:  # there is no folder in which a cache may be written
-            return cast(Function, numba.njit(signature, nogil=True)(function))
+            return cast(Function, numba.njit(arguments, **options)(function))
 
     return compile_now
+
+
+def part_of_kernel(function: Function) -> Function:
+    """A function that kernels in the same file call."""
+    return cast(Function, numba.njit(error_model="numpy")(function))

@@ -1,0 +1,1 @@
+"""Tools for writing compiled kernels with numba."""

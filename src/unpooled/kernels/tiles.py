@@ -1,0 +1,96 @@
+"""The inner loop of a matrix product, written in LLVM's vector instructions.
+
+A tile is a few rows by two vector registers of the result, and stays in registers throughout.
+Every element's terms are added in order, so results do not depend on the tile's size.
+"""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any, ClassVar
+
+import numba
+from llvmlite import binding, ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_features = vars(numba.config)["CPU_FEATURES"]
+HAS_AVX512 = "+avx512dq" in (
+    binding.get_host_cpu_features().flatten() if _features is None else _features
+)
+VECTOR_BYTES = 64 if HAS_AVX512 else 32
+
+_INDEX = ir.IntType(64)
+
+
+class Accumulator(ABC):
+    """Emits the code for one register's worth of running sums of products."""
+
+    rows: ClassVar[int]
+    vector: ClassVar[Any]
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+        self.sums = cgutils.alloca_once_value(builder, ir.Constant(self.vector, None))
+
+    @abstractmethod
+    def add_product(self, left: Any, right: Any) -> None: ...
+
+    def total(self) -> Any:
+        return self.builder.load(self.sums)
+
+
+def tile_product(kind: type[Accumulator]) -> Any:
+    """For kernels: f(left, right, tile, row, column) sets `tile` to that part of left @ right.
+
+    `left` has any strides. `right`'s rows are contiguous, and reach to the tile's last column.
+    """
+
+    def typed(_: Any, left: Any, right: Any, tile: Any, row: Any, column: Any) -> Any:
+        return numba.void(left, right, tile, numba.intp, numba.intp), partial(_emit, kind)
+
+    return intrinsic(typed)
+
+
+def shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+def _emit(kind: type[Accumulator], context: Any, builder: Any, types: Any, arguments: Any) -> None:
+    left, right, tile = (
+        context.make_array(each)(context, builder, value)
+        for each, value in zip(types.args[:3], arguments)
+    )
+    first_row, first_column = arguments[3:]
+    height, depth = cgutils.unpack_tuple(builder, left.shape)
+    row_stride, column_stride = cgutils.unpack_tuple(builder, left.strides)
+    # Rows beyond the matrix repeat its last one, and their results are not to be used.
+    starts = []
+    for row in range(kind.rows):
+        wanted = builder.add(first_row, _INDEX(row))
+        inside = builder.icmp_signed("<", wanted, height)
+        index = builder.select(inside, wanted, builder.sub(height, _INDEX(1)))
+        starts.append(cgutils.pointer_add(builder, left.data, builder.mul(index, row_stride)))
+
+    def register(array: Any, line: Any, column: Any, half: int) -> Any:
+        stride = cgutils.unpack_tuple(builder, array.strides)[0]
+        offset = builder.add(builder.mul(line, stride), _INDEX(half * VECTOR_BYTES))
+        start = builder.gep(array.data, [column])
+        return cgutils.pointer_add(builder, start, offset, kind.vector.as_pointer())
+
+    sums = [[kind(builder) for _ in range(2)] for _ in range(kind.rows)]
+    with cgutils.for_range(builder, depth) as loop:
+        places = [register(right, loop.index, first_column, half) for half in range(2)]
+        rights = [builder.load(place, align=1) for place in places]
+        offset = builder.mul(loop.index, column_stride)
+        for start, row_sums in zip(starts, sums):
+            value = builder.load(cgutils.pointer_add(builder, start, offset))
+            first = builder.insert_element(ir.Constant(kind.vector, None), value, _INDEX(0))
+            spread = shuffle(builder, first, [0] * kind.vector.count)
+            for accumulator, other in zip(row_sums, rights):
+                accumulator.add_product(spread, other)
+    for row, row_sums in enumerate(sums):
+        for half, accumulator in enumerate(row_sums):
+            builder.store(
+                accumulator.total(), register(tile, _INDEX(row), _INDEX(0), half), align=1
+            )
