@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from unpooled.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Returns what it printed, having checked its exit status."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(each) for each in arguments])
+        printed = capsys.readouterr()
+        assert ending.value.code == status, printed.err
+        assert "Traceback" not in printed.err
+        return printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("UNPOOLED_DATA"):
+        pytest.skip("UNPOOLED_DATA does not name the public data sets")
+    return Path(os.environ["UNPOOLED_DATA"])
