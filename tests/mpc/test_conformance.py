@@ -105,6 +105,27 @@ def test_select_keeps_or_clears(name):
     assert (evaluate(name, both, *bits, x) == x * bits[0] * bits[1]).all()
 
 
+def test_any_two_operations_can_share_exchanges(name):
+    x = signed(0, 20, 100) << 20
+    cases = {
+        "truncate": (lambda p, a: p.truncate(a, 20), x >> 20),
+        "relu": (lambda p, a: p.select(p.msb(a, 44), a), np.minimum(x, 0)),
+        "square": (lambda p, a: p.ring.multiply(np.multiply, a, a), x * x),
+    }
+    tasks = [(late, case) for late in range(3) for case in cases.values()]
+
+    def all_at_once(p, a):
+        def run(late, function):
+            for _ in range(late):
+                p.ring.multiply(np.multiply, a, a)
+            return function(p, a)
+
+        results = p.together([partial(run, late, function) for late, (function, _) in tasks])
+        return p.ring.linear(lambda *each: np.stack(each), *results)
+
+    assert np.abs(evaluate(name, all_at_once, x) - [wanted for _, (_, wanted) in tasks]).max() <= 1
+
+
 def on_zeros(name, operation, folder, party):
     """An operation on sharings of zero that have no randomness of their own."""
     protocol = PROTOCOLS[name].join(party, TRIO)

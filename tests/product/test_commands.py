@@ -99,12 +99,23 @@ def test_a_run_is_never_overwritten_and_an_unused_key_is_noted(cli, tmp_path):
 
 @pytest.mark.parametrize("skew", ["iid", "dirichlet:0.1", "shards:1"])
 def test_split_loses_no_row_and_writes_a_job_that_runs(cli, tmp_path, skew):
-    table = customers(500).with_row_index('the "id"')
+    table = customers(500).with_row_index("the 'id' [0]")
     source, out = write_data(tmp_path / "all", table), tmp_path / "cut"
-    options = ["--label", "y", "--parties", 4, "--by", "rows", "--id", 'the "id"', "--skew", skew]
+    options = [
+        "--label",
+        "y",
+        "--parties",
+        4,
+        "--by",
+        "rows",
+        "--id",
+        "the 'id' [0]",
+        "--skew",
+        skew,
+    ]
     cli("split", source, *options, "--out", out)
     parts = [pl.read_csv(path) for path in sorted(out.glob("*.csv"))]
-    assert pl.concat(parts).sort('the "id"').equals(pl.read_csv(source))
+    assert pl.concat(parts).sort("the 'id' [0]").equals(pl.read_csv(source))
     shares = [(part["y"] == "yes").mean() for part in parts[:4]]
     assert (max(shares) - min(shares) > 0.4) == (skew != "iid")
     cli("run", out / "job.toml", "--out", tmp_path / "run")

@@ -104,3 +104,23 @@ def test_aby3_opens_the_model_to_its_recipients_alone(cli, tmp_path, recipients)
     cli("predict", run, tmp_path / "o0.csv", "--out", tmp_path / "p.csv")
     truth = pl.read_csv(tmp_path / "o0.csv")["y"]
     assert (pl.read_csv(tmp_path / "p.csv")["prediction"] == truth).mean() > 0.75
+
+
+def test_a_nearly_empty_column_does_not_show_its_cells(cli, tmp_path):
+    owners = cut(customers(90), 3)
+    for place, (name, table) in enumerate(owners.items()):
+        lone = [83417.25 if place == row == 0 else None for row in range(30)]
+        pair = table["age"] if place else None
+        owners[name] = table.with_columns(lone=pl.Series(lone, dtype=float), pair=pair)
+    said = cli(
+        "run", write_job(tmp_path, owners, training={"rounds": 1}), "--out", tmp_path / "run"
+    )
+    assert "83417" not in (tmp_path / "run" / "model" / "preprocessing.json").read_text()
+    assert "'lone' is left out" in said and "'pair' come from only one or two owners" in said
+
+
+def test_a_sum_that_may_span_two_organisations_is_warned_of(cli, tmp_path):
+    same = {name: {"organisation": "A"} for name in ("o1", "o2")}
+    job = write_job(tmp_path, cut(customers(80), 4), parties=same, training={"rounds": 1})
+    assert "work out the other's update" in cli("run", job, "--out", tmp_path / "3")
+    assert "Warning" not in cli("run", job, "--out", tmp_path / "4", "--set", "method.threshold=4")

@@ -43,7 +43,11 @@ def test_f1_full_batches_give_pooled_gradient_descent_on_any_scale(cli, tmp_path
 @pytest.mark.parametrize("method", METHODS)
 def test_m1_a_new_process_gives_the_reported_metrics(cli, tmp_path, method):
     table, test = customers(900), customers(400, 1).with_row_index("key", 7)
-    keys = {"data": {"id": "key"}, "model": {"hidden": [8]}, "training": {"epochs": 5, "rounds": 5}}
+    keys = {
+        "data": {"id": "key"},
+        "model": {"hidden": [8]},
+        "training": {"epochs": 5, "rounds": 5, "batch_size": 32},
+    }
     job = write_job(tmp_path, cut(table, 3), "mlp", method, test=test, **keys)
     cli("run", job, "--out", tmp_path / "run")
     command = [sys.executable, "-m", "unpooled", "predict", "run", "test.csv", "--out", "p.csv"]

@@ -32,7 +32,8 @@ def demo(
     table = table.with_columns(digit=digits.target)
     settings = Data(partition="horizontal", label="digit")
     masked_job = split(table, settings, 3, "dirichlet:0.5", 0, out, [])
-    write_new_files(out, {"aby3.toml": masked_job.read_text().replace('"secagg"', '"aby3"')})
+    shared_job = masked_job.read_text().replace('"secagg"', '"aby3"')
+    write_new_files(out, {"aby3.toml": shared_job + "\n[training]\nepochs = 40\n"})
     say(f"{len(table):,} handwritten digits (UCI, from scikit-learn), dealt unevenly to 3 owners.")
 
     alone, pooled = baselines(load_job(masked_job))

@@ -45,7 +45,7 @@ _PERSONAL_COLUMNS = {
     ),
 }
 
-# "identifier" is text that looks as if it names people; "empty" has no values at this owner.
+# "identifier" is text that looks as if it names people; "empty" has next to no values here.
 SeenKind = Literal["number", "category", "date", "identifier", "empty"]
 
 
@@ -144,7 +144,10 @@ class Holding:
 
     def _kind(self, table: Table, name: str) -> SeenKind:
         kind = cells.kind_of(table, name, self.settings)
-        if kind != "category" or declaration(self.settings, name).type:
+        declared = declaration(self.settings, name)
+        if kind in ("number", "date") and not declared.range:
+            return "empty" if self._too_few(self.values(Feature(name, kind))) else kind
+        if kind != "category" or declared.type:
             return kind
         counts = self.category_counts(name)
         personal = (
@@ -172,9 +175,13 @@ class Holding:
             )
         return sorted(set(self.labels.classes().values()))
 
+    def _too_few(self, values: Array) -> bool:
+        """The statistics of a nearly empty column would be its cells."""
+        return bool(np.sum(~np.isnan(values)) < min(self.settings.rare, len(values)))
+
     def _moments(self, name: str, values: Array) -> list[int]:
         known = values[~np.isnan(values)]
-        if not len(known):
+        if self._too_few(values):
             return [0, 0, 0]
         if np.abs(known).max() > _LARGEST:
             raise DataError(

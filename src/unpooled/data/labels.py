@@ -100,9 +100,10 @@ def merge_classes(by_owner: Mapping[str, Sequence[str]], *, one_source: bool) ->
         for name in names:
             key = class_key(name)
             spellings[key] = min(spellings.get(key, name), name, key=len)
-    sets = {frozenset(map(class_key, names)): owner for owner, names in by_owner.items()}
+    sets = {frozenset(map(class_key, names)) for names in by_owner.values()}
     if _look_like_synonyms(set(spellings), [] if one_source else list(sets)):
-        shown = listing(f"'{owner}' has {listing(by_owner[owner])}" for owner in sets.values())
+        # Everyone hears this, so it does not say whose they are.
+        shown = listing(sorted(spellings.values()))
         raise DataError(
             f"The labels may be different spellings of the same classes: {shown}. Map them with "
             'data.labels, such as { Yes = "1", No = "0" }, or confirm that all are different by '

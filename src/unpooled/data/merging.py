@@ -2,6 +2,7 @@
 
 import difflib
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
@@ -26,6 +27,7 @@ class Draft(msgspec.Struct, frozen=True):
     measures_label: bool
     counts_classes: bool
     notes: list[str]
+    thin_columns: list[str]  # measured, and filled at only one or two of three or more owners
 
     @property
     def sum_length(self) -> int:
@@ -54,6 +56,12 @@ def from_surveys(
         raise DataError("The label column's categories must be two or more different classes.")
     if limits := declaration(settings, settings.label).range:
         label = replace(label, **_scale_for(limits))
+    filled = Counter(
+        column_key(name)
+        for survey in surveys.values()
+        for name, kind in survey.columns.items()
+        if kind != "empty"
+    )
     return Draft(
         Schema(label, features, shape),
         [each.name for each in features if each.kind == "category" and not each.categories],
@@ -61,6 +69,11 @@ def from_surveys(
         measures_label=labelled and not classifies and not limits,
         counts_classes=labelled and classifies and balanced,
         notes=notes,
+        thin_columns=[
+            each.name
+            for each in features
+            if each.is_measured and filled[column_key(each.name)] < 3 <= len(surveys)
+        ],
     )
 
 
@@ -167,7 +180,7 @@ def _features(surveys: Mapping[str, Survey], settings: Data, notes: list[str]) -
                 "`type`, or list under `missing` the text that stands for no value."
             )
         elif not seen:
-            notes.append(f"Column {quoted(name)} is left out: it has no values.")
+            notes.append(f"Column {quoted(name)} is left out: it has no values, or too few.")
         elif declared and declared.range:
             limits = declared.range[0], declared.range[1]
             yield replace(Feature(name, "number", limits=limits), **_scale_for(limits))

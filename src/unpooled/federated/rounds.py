@@ -44,7 +44,7 @@ def invited(owners: Sequence[str], count: int, seed: int, round_number: int) -> 
 
 class Learnt(NamedTuple):
     weights: Array
-    dropped: list[str]  # known to the coordinator alone
+    dropped: list[str]  # kept by the coordinator
 
 
 def train(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
@@ -174,6 +175,7 @@ class Method(ABC):
             raise JobError(f"{key} names a party twice: {listing(names)}.")
         return list(names)
 
-    def two_sided(self) -> bool:
-        """Whether a sum over all owners shows one side the other's part."""
-        return len(self.owners) == 2 or len(set(map(self.job.organisation, self.owners))) == 2
+    def two_sided(self, quorum: int) -> bool:
+        """Whether a sum over this many owners may span just two sides, and show each the other."""
+        sizes = sorted(Counter(map(self.job.organisation, self.owners)).values())
+        return quorum == 2 or (len(sizes) > 1 and sum(sizes[-2:]) >= quorum)

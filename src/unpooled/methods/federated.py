@@ -34,10 +34,10 @@ class Options(Section):
         None, description="the fewest owners whose sum may be opened (default 3 or more)"
     )
     colluding: Annotated[float, Field(ge=0, lt=1)] = Field(
-        0.1, description="the share of owners that may collude against a secure sum (default 0.1)"
+        0.1, description="the share of a secure sum's owners that may collude (default 0.1)"
     )
     vanishing: Annotated[float, Field(ge=0, lt=1)] = Field(
-        1 / 3, description="the share of owners that may vanish from a secure sum (default 1/3)"
+        1 / 3, description="the share of a secure sum's owners that may vanish (default 1/3)"
     )
 
 
@@ -72,7 +72,8 @@ class _Federated(Method):
     def _aggregation(self, shares: Mapping[str, float]) -> Aggregation: ...
 
     def graph_for_all(self) -> Graph:
-        return self._graph(len(self.owners), self._sum_quorum(len(self.owners)))
+        owners = len(self.owners)
+        return self._graph(owners, max(self._sum_quorum(owners), self.job.network.quorum or 0))
 
     def train(self, engine: Engine, task: Task) -> Outcome:
         from unpooled.federated import rounds
@@ -161,7 +162,7 @@ class _Federated(Method):
         return design_graph(owners, colluding, quorum, self.rounds + 2)
 
     def _shows_single_updates(self) -> bool:
-        return self.two_sided() or self.quorum == 2
+        return self.two_sided(self.quorum)
 
     def _seen_by_all(self) -> list[str]:
         seen = ["the model", "the model after each round, and so each round's mean update"]
@@ -245,8 +246,9 @@ class SecAgg(_Federated):
             "Lepoint and Raykova, CCS 2020"
         ),
         guarantee=(
-            "A semi-honest coordinator, together with the stated share of owners, learns each "
-            "round's sum and nothing more about an update. Everyone sees each round's model."
+            "A semi-honest coordinator, together with the stated share of a round's owners, "
+            "learns that round's sum and nothing more about an update. Everyone sees each round's "
+            "model."
         ),
         deviations=(
             "Masks are derived from the round and a hash of the model as well as the agreed key.",
@@ -273,7 +275,15 @@ class SecAgg(_Federated):
             f"each round's sum of updates and of training losses, over {self.quorum} or more owners"
         ]
         trusts = ["the coordinator relays owners' keys unchanged, and vanishing is not its choice"]
-        return Guarantee("semi-honest", self.graph.colluding, trusts, self._reveals(sees))
+        if self.per_round < len(self.owners):
+            trusts.append(
+                f"no round's {self.per_round} owners include more than {self.graph.colluding} who "
+                "collude, though who is called is public"
+            )
+        reveals = self._reveals(sees)
+        for owner in self.owners:
+            reveals[owner].append("which of its neighbours dropped out, and how many owners in all")
+        return Guarantee("semi-honest", self.graph.colluding, trusts, reveals)
 
     def _quorum(self) -> int:
         quorum, asked = self._sum_quorum(self.per_round), self.job.network.quorum

@@ -81,7 +81,7 @@ class Aby3(Method):
         self.skip("roles", "coordinator", "dealer", "shuffler", "key_holder", "authority")
         if job.simulate:
             self.skip("simulate", "dropout")
-        if self.two_sided() and job.data.partition == "horizontal":
+        if self.two_sided(len(self.owners)) and job.data.partition == "horizontal":
             self.warnings.append(
                 "A sum of two owners (or two organisations) hides nothing from them: each can work "
                 "out the other's column statistics. Declared ranges avoid that sum."

@@ -24,8 +24,8 @@ class _Lane(greenlet):
 class Lockstep:
     """Every party calls `exchange` at every step, even if it has nothing to send or receive.
 
-    Tasks therefore interleave in the same order everywhere, which keeps the random streams that
-    parties share in step.
+    Tasks therefore meet in the same exchanges everywhere. Others run while one waits, so tasks
+    must not share a random stream.
     """
 
     def __init__(self, party: Party) -> None:
@@ -53,8 +53,6 @@ class Lockstep:
 
     def together(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         """Run independent tasks in as many exchanges as the longest of them needs."""
-        if len(tasks) == 1:
-            return [tasks[0]()]
         lanes = [_Lane(task) for task in tasks]
         # A live lane's state is the exchange that it waits for, and a finished one's its result.
         states: list[Any] = [lane.switch() for lane in lanes]

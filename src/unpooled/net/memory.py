@@ -69,7 +69,7 @@ class _Room:
                 elif self.readers:
                     # Nobody can move, so a wait would time out: first those on a finished party.
                     self.deliver(min(self.readers, key=lambda ends: ends[0] not in results), [None])
-        return results
+        return {name: results[name] for name in programs}
 
     def deliver(self, ends: tuple[str, str], pieces: Sequence[Bytes | None]) -> None:
         self.streams[ends].extend(pieces)

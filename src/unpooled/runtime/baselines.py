@@ -18,7 +18,7 @@ from unpooled.runtime.owners import read_holdings
 from unpooled.runtime.preparing import prepare, read_test
 from unpooled.runtime.rehearsal import Rehearsal
 
-_STEPS, _BATCH = 2000, 64
+_STEPS, _BATCH = 1000, 64
 
 
 def baselines(job: Job) -> tuple[dict[str, tuple[int, Metrics]], tuple[int, Metrics]]:

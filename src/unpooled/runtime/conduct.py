@@ -13,7 +13,7 @@ from unpooled.data.examples import Examples
 from unpooled.errors import DataError, Diverged, Error, JobError
 from unpooled.job import Job
 from unpooled.methods import Method, Outcome, Task, arrange
-from unpooled.methods.disclosures import whole_guarantee
+from unpooled.methods.disclosures import thin_columns_warning, whole_guarantee
 from unpooled.models.architecture import architecture_for
 from unpooled.models.metrics import Metrics, measure
 from unpooled.models.trained import Trained, outputs_of
@@ -64,6 +64,9 @@ class _Run:
             listener.warn(warning)
         holdings = read_holdings(self.job, engine.hosted, sources, self.notes)
         self.prepared = prepare(method, engine, holdings, self.notes)
+        if self.prepared.draft.thin_columns:
+            method.warnings.append(f"In this job {thin_columns_warning(self.prepared.draft)}.")
+            listener.warn(method.warnings[-1])
         self.test: Examples | None = None
         receives = not set(engine.hosted).isdisjoint(method.recipients)
         test_rows = shared_test_rows(self.job, engine.hosted, sources)

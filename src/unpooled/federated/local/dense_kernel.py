@@ -31,7 +31,7 @@ class _Floats(Accumulator):
         builder.store(builder.call(fused, [left, right, builder.load(self.sums)]), self.sums)
 
 
-_ROWS, _COLUMNS = _Floats.rows, 2 * _Floats.vector.count
+_ROWS, _COLUMNS = _Floats.rows, 2 * VECTOR_BYTES // 4
 _multiply_tile = tile_product(_Floats)
 
 

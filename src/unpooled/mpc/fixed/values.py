@@ -121,7 +121,7 @@ class Fixed:
 
     def is_negative(self, roughly: bool = False) -> "Bit":
         """With `roughly`, values from 0 to 1 may count as negative too."""
-        width = min(64, max(2, self.bound.bit_length() + 1))
+        width = min(64, max(2, (self.bound + (roughly << self.fraction)).bit_length() + 1))
         skip = min(self.fraction, width - 2) if roughly else 0
         return Bit(self.protocol, self.protocol.msb(self.share, width, skip))
 

@@ -69,7 +69,7 @@ def _layer_using(operation: str, module: nn.Module, features: Tensor) -> str:
     layers = {layer: name for name, layer in module.named_modules() if name}
 
     def inspect(layer: nn.Module, arguments: tuple[Any, ...], _: Any) -> None:
-        nodes = _record(layer.forward, *arguments).graph.nodes
+        nodes = _record(lambda *given: layer.forward(*given), *arguments).graph.nodes
         if any(str(node.target).startswith(f"aten.{operation}.") for node in nodes):
             found.append(f" in layer '{layers[layer]}' ({type(layer).__name__})")
 

@@ -82,7 +82,7 @@ class Aby3(Protocol[Replicated]):
         return self.ring.reshare(parts[0] + parts[1])
 
     def together(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        return self.trio.lockstep.together(tasks)
+        return self.trio.together(tasks)
 
     def store(self, x: Replicated) -> Array:
         return np.stack(x)

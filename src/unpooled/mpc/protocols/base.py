@@ -70,7 +70,7 @@ class Protocol(ABC, Generic[Share]):
 
     @abstractmethod
     def truncate(self, x: Share, shift: int) -> Share:
-        """x / 2^shift for signed x, without bias and within 1.5 of the true quotient."""
+        """x / 2^shift for signed x, within 1.5 and with a mean error of 2^-(shift + 1)."""
 
     def multiply_truncate(
         self, op: Bilinear, x: Share, y: Share, shift: int, plus: Share | None = None
@@ -85,7 +85,8 @@ class Protocol(ABC, Generic[Share]):
     def msb(self, x: Share, width: int, skip: int = 0) -> Share:
         """The bit x < 0, for x that is known to fit a signed integer of `width` bits.
 
-        With `skip`, values from 0 up to 2^skip may also count as negative, which costs less.
+        With `skip`, values from 0 up to 2^skip may also count as negative, which costs less, and
+        x - 2^skip must fit the width too.
         """
 
     @abstractmethod

@@ -5,12 +5,14 @@ random stream that the summand's other holder has too.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from greenlet import getcurrent
 
 from unpooled.crypto.prg import KEY_BYTES, Prg, new_key
-from unpooled.mpc.protocols.base import Bilinear, Client, Scheme, Shape
+from unpooled.mpc.protocols.base import Bilinear, Client, Result, Scheme, Shape
 from unpooled.mpc.protocols.domains import Domain
 from unpooled.net import Array, Expect, Lockstep, Party
 
@@ -35,7 +37,32 @@ class Trio:
         self.exchange = self.lockstep.exchange
         key = np.frombuffer(new_key(), np.uint8)
         [theirs] = self.exchange("key", [(self.previous, key)], [(self.next, _KEY)])
-        self.with_previous, self.with_next = Prg(key.tobytes()), Prg(theirs.tobytes())
+        self._streams = {getcurrent(): (Prg(key.tobytes()), Prg(theirs.tobytes()))}
+
+    def together(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Each task gets streams of its own, so that no interleaving can put them out of step."""
+
+        def run(task: Callable[[], Result], keys: list[bytes]) -> Result:
+            self._streams[getcurrent()] = Prg(keys[0]), Prg(keys[1])
+            try:
+                return task()
+            finally:
+                del self._streams[getcurrent()]
+
+        if len(tasks) == 1:
+            return [tasks[0]()]
+        streams = self._streams[getcurrent()]
+        return self.lockstep.together(
+            [partial(run, task, [each.bytes(KEY_BYTES) for each in streams]) for task in tasks]
+        )
+
+    @property
+    def with_previous(self) -> Prg:
+        return self._streams[getcurrent()][0]
+
+    @property
+    def with_next(self) -> Prg:
+        return self._streams[getcurrent()][1]
 
     @property
     def with_last(self) -> Prg:

@@ -5,7 +5,8 @@ party 2 knows, and z >> s = (c >> s) - (r >> s), plus 2^(64 - s) if the addition
 top bit clear, it wrapped exactly when r's top bit is set and c's is not.
 
 It takes two exchanges and 192 + s bits a value, as the low s bits of c are never sent. Dropping
-them from both of c's parts makes the rounding error less than 1.5 instead of 1, with mean zero.
+them from both of c's parts makes the rounding error less than 1.5 instead of 1, with a mean of
+2^-(s + 1).
 """
 
 import numpy as np
