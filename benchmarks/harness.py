@@ -13,17 +13,18 @@ HERE = Path(__file__).parent
 PEER_PACKAGES = {
     "flower": ["torch==2.13.0", "numpy", "flwr[simulation]==1.42.0"],
     "spu": ["spu==0.9.5"],
+    "psi": ["openmined-psi"],
 }
 
 
-def parser(description):
+def parser(description, needs_data=True):
     made = argparse.ArgumentParser(description=description)
     folder = os.environ.get("UNPOOLED_DATA")
     made.add_argument(
         "--data",
         type=lambda text: Path(text).absolute(),
         default=folder,
-        required=not folder,
+        required=needs_data and not folder,
         help="the folder of public data sets (default: $UNPOOLED_DATA)",
     )
     made.add_argument(
