@@ -15,7 +15,6 @@ from unpooled.data.labels import Labels, class_key, declaration
 from unpooled.data.sources import Table, folded, quoted
 from unpooled.errors import DataError, listing, suggestion
 from unpooled.job import Data
-from unpooled.net import Array
 
 NO_MATCH_HINT = (
     "Check that data.id names the same identifier at every owner, written the same way. Case, "
@@ -119,7 +118,7 @@ def _repeated_id(table: Table, settings: Data, keys: pl.Series) -> DataError:
     repeated = keys.filter(keys.is_duplicated())
     others = repeated.n_unique() - 1
     return DataError(
-        f"{_describe(table.take((keys == repeated[0]).to_numpy()), settings)}. "
+        f"{_describe(table.take((keys == repeated.head(1)).to_numpy()), settings)}. "
         + (f"{others:,} other id(s) are repeated too. " if others else "")
         + 'Keep one row for each id, or set data.duplicates to "first" or "mean".'
     )
@@ -148,7 +147,7 @@ def _merged_columns(table: Table, settings: Data, keys: pl.Series) -> list[pl.Se
     return merged
 
 
-def _labelled_rows(table: Table, settings: Data, keys: pl.Series) -> Array:
+def _labelled_rows(table: Table, settings: Data, keys: pl.Series) -> pl.Series:
     """Each id's first row with a label, or its first row. Its labels must all be one class."""
     labels = Labels(table, settings)
     known = {spelling: class_key(name) for spelling, name in labels.classes().items()}
@@ -157,7 +156,7 @@ def _labelled_rows(table: Table, settings: Data, keys: pl.Series) -> Array:
         classes = classes.replace_strict(known, default=None)
     counts = _for_each_id(keys, classes, pl.col("value").drop_nulls().n_unique())
     if len(disputed := keys.unique(maintain_order=True).filter(counts > 1)):
-        is_disputed = keys == disputed[0]
+        is_disputed = keys == disputed.head(1)
         found = labels.texts.filter(is_disputed).drop_nulls().unique(maintain_order=True)
         raise DataError(
             f"{_describe(table.take(is_disputed.to_numpy()), settings)}, with different labels "
@@ -166,7 +165,7 @@ def _labelled_rows(table: Table, settings: Data, keys: pl.Series) -> Array:
         )
     # Rows without a label are numbered after all those with one.
     ranks = pl.Series(np.arange(len(table)) + len(table) * ~labels.present())
-    return _for_each_id(keys, ranks, pl.col("value").min()).to_numpy() % len(table)
+    return _for_each_id(keys, ranks, pl.col("value").min()) % len(table)
 
 
 def _for_each_id(keys: pl.Series, values: pl.Series, summary: pl.Expr) -> pl.Series:

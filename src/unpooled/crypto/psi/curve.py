@@ -15,7 +15,7 @@ POINT_BYTES = 32
 
 _DOMAIN = b"UNPOOLED-PSI-V01-CS01-with-curve25519_XMD:SHA-512_ELL2_NU_"
 _PRIME = gmpy2.mpz(2**255 - 19)
-_A = 486662  # the curve is v^2 = u^3 + A u^2 + u
+_A = gmpy2.mpz(486662)  # the curve is v^2 = u^3 + A u^2 + u
 _FIELD_HASH_BYTES = 48
 _POINTS_PER_TASK = 256
 
@@ -31,8 +31,9 @@ def hash_to_curve(key: bytes, domain: bytes = _DOMAIN) -> bytes:
     A bare hash would lie on the twist for half of all keys, which blinding does not hide.
     libsodium offers this map only into the Edwards form, at several times the cost.
     """
-    field_element = gmpy2.mpz(int.from_bytes(_expand_message(key, domain), "big"))
-    # Elligator 2: exactly one of u and -A - u is on the curve. No square is -1/2.
+    field_element = gmpy2.mpz.from_bytes(_expand_message(key, domain), "big")
+    # Elligator 2: exactly one of u and -A - u is on the curve. The divisor is never zero,
+    # because -1/2 is not a square.
     u = -_A * gmpy2.invert(1 + 2 * field_element * field_element, _PRIME) % _PRIME
     if gmpy2.jacobi(u * (u * (u + _A) + 1) % _PRIME, _PRIME) < 0:
         u = (-_A - u) % _PRIME

@@ -1,6 +1,7 @@
 """The messages of an intersection, from the hub's side and from another owner's.
 
 Lists travel a chunk to a round, so both sides work at once and room is made only for what arrives.
+Blinding already fills every core, so it gains nothing from `Party.compute`.
 """
 
 import hashlib
@@ -54,22 +55,22 @@ class _Pair:
 
     def matches(self) -> tuple[Array, Array]:
         """The positions of the keys that both hold, in the hub's list and in the owner's."""
-        tags = (np.frombuffer(each, f"S{TAG_BYTES}") for each in (self.hub_tags, self.owner_tags))
-        _, at_hub, at_owner = np.intersect1d(next(tags), next(tags), return_indices=True)
+        hub_tags = np.frombuffer(self.hub_tags, f"S{TAG_BYTES}")
+        owner_tags = np.frombuffer(self.owner_tags, f"S{TAG_BYTES}")
+        _, at_hub, at_owner = np.intersect1d(hub_tags, owner_tags, return_indices=True)
         return at_hub, at_owner
 
 
 def _lead(party: Party, others: Sequence[str], keys: Sequence[bytes]) -> Array:
     pairs = [_Pair(owner, _swap_sizes(party, owner, len(keys))) for owner in others]
     for start in range(0, max([len(keys), *(pair.size for pair in pairs)]), CHUNK):
-        points = party.compute(_hash_keys, keys[start : start + CHUNK])
+        points = [hash_to_curve(key) for key in keys[start : start + CHUNK]]
         busy = [pair for pair in pairs if start < max(len(keys), pair.size)]
         for pair in busy:
-            party.send(pair.owner, _POINTS, party.compute(_blind_own, (pair.scalar, points)))
+            party.send(pair.owner, _POINTS, _as_rows(blind(pair.scalar, points), POINT_BYTES))
         for pair in busy:
-            pair.owner_tags += _tag_chunk(
-                party, pair.owner, pair.scalar, pair.size - start
-            ).tobytes()
+            tags = _tag_chunk(party, pair.owner, pair.scalar, pair.size - start)
+            pair.owner_tags += tags.tobytes()
         for pair in busy:
             [tags] = party.receive(pair.owner, _TAGS, Expect(np.uint8, (len(points), TAG_BYTES)))
             pair.hub_tags += tags.tobytes()
@@ -79,17 +80,16 @@ def _lead(party: Party, others: Sequence[str], keys: Sequence[bytes]) -> Array:
     for at_hub, _ in matches:
         is_common &= _marked(at_hub, len(keys))
     for pair, (at_hub, at_owner) in zip(pairs, matches):
-        party.send(
-            pair.owner, _COMMON, np.packbits(_marked(at_owner[is_common[at_hub]], pair.size))
-        )
+        is_common_there = _marked(at_owner[is_common[at_hub]], pair.size)
+        party.send(pair.owner, _COMMON, np.packbits(is_common_there))
     return is_common
 
 
 def _follow(party: Party, hub: str, keys: Sequence[bytes]) -> Array:
     scalar, hub_size = new_scalar(), _swap_sizes(party, hub, len(keys))
     for start in range(0, max(len(keys), hub_size), CHUNK):
-        points = party.compute(_hash_keys, keys[start : start + CHUNK])
-        party.send(hub, _POINTS, party.compute(_blind_own, (scalar, points)))
+        points = [hash_to_curve(key) for key in keys[start : start + CHUNK]]
+        party.send(hub, _POINTS, _as_rows(blind(scalar, points), POINT_BYTES))
         party.send(hub, _TAGS, _tag_chunk(party, hub, scalar, hub_size - start))
     [bits] = party.receive(hub, _COMMON, Expect(np.uint8, ((len(keys) + 7) // 8,)))
     return np.unpackbits(bits, count=len(keys)).astype(bool)
@@ -107,31 +107,10 @@ def _tag_chunk(party: Party, peer: str, scalar: bytes, still_due: int) -> Array:
     """Receive the peer's next points, which are none once its list has ended, and tag them."""
     count = min(max(still_due, 0), CHUNK)
     [points] = party.receive(peer, _POINTS, Expect(np.uint8, (count, POINT_BYTES)))
-    tags = party.compute(_blind_again, (scalar, points.tobytes()))
-    if tags is None:
-        raise BadMessage(f"Party '{peer}' sent a point of small order at step '{_POINTS}'.")
-    return tags
-
-
-def _hash_keys(requests: list[Sequence[bytes]]) -> list[list[bytes]]:
-    return [[hash_to_curve(key) for key in keys] for keys in requests]
-
-
-def _blind_own(requests: list[tuple[bytes, list[bytes]]]) -> list[Array]:
-    return [_as_rows(blind(scalar, points), POINT_BYTES) for scalar, points in requests]
-
-
-def _blind_again(requests: list[tuple[bytes, bytes]]) -> list[Array | None]:
-    return [_tags(scalar, packed) for scalar, packed in requests]
-
-
-def _tags(scalar: bytes, packed: bytes) -> Array | None:
-    """Short hashes of the points times the scalar, or None if libsodium refuses a point."""
-    points = [packed[at : at + POINT_BYTES] for at in range(0, len(packed), POINT_BYTES)]
     try:
-        blinded = blind(scalar, points)
+        blinded = blind(scalar, [point.tobytes() for point in points])
     except CryptoError:
-        return None
+        raise BadMessage(f"Party '{peer}' sent a point of small order in matching ids.") from None
     tags = [hashlib.sha256(b"unpooled psi tag" + point).digest()[:TAG_BYTES] for point in blinded]
     return _as_rows(tags, TAG_BYTES)
 
