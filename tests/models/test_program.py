@@ -149,3 +149,11 @@ def test_only_tensor_operations_may_run(description, name):
 def test_a_damaged_description_is_a_data_error(description, damage):
     with pytest.raises(DataError):
         rebuild(description | damage)(torch.zeros(1, 2))
+
+
+def test_an_lstm_state_of_the_wrong_shape_never_reaches_the_kernel():
+    description = capture(Recurrent(), (5,))
+    state = next(step for step in description["steps"] if "zeros" in step["operation"])
+    state["arguments"][0][1] = 1
+    with pytest.raises(DataError, match="wrong shapes"):
+        rebuild(description)(torch.zeros(9, 5))
