@@ -1,12 +1,12 @@
 """The `unpooled` command. Commands import what they need as they run, so that help is instant."""
 
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
 
-import unpooled
-from unpooled.cli import catalogue, demo, running, starting
+from unpooled.cli import catalogue, demo, exporting, inspecting, running, starting
 from unpooled.cli.console import say_error
 from unpooled.errors import Error
 
@@ -17,13 +17,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo.demo, starting.split, running.run, running.predict, catalogue.methods:
+for command in (
+    demo.demo,
+    starting.init,
+    starting.split,
+    inspecting.check,
+    inspecting.stats,
+    running.run,
+    running.predict,
+    exporting.export,
+    catalogue.methods,
+):
     app.command()(command)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"unpooled {unpooled.__version__}")
+        print(f"unpooled {metadata.version('unpooled')}")
         raise typer.Exit
 
 

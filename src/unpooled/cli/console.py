@@ -22,11 +22,13 @@ def say_error(text: str) -> None:
     say(f"Error: {text}", sys.stderr)
 
 
-def say_table(rows: Sequence[Sequence[str]]) -> None:
+def say_table(rows: Sequence[Sequence[str]], indent: int = 0) -> None:
     """Aligned columns, the first row being the headings."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+        say(
+            " " * indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
+        )
 
 
 def figure(value: Any) -> str:

@@ -41,7 +41,7 @@ def demo(
     for path, shared in (masked_job, "masked updates"), (out / "aby3.toml", "secret shares"):
         job = load_job(path)
         with watching(job.method.name) as listener:
-            report = rehearse(job, out / "runs" / job.method.name, listener)
+            report, _ = rehearse(job, out / "runs" / job.method.name, listener)
         results.append((job.method.name, report["rows"], report["metrics"], shared))
     results.append(("all rows pooled", *pooled, "every row"))
     say()

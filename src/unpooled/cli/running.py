@@ -18,6 +18,9 @@ def run(
     transcript: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save every byte that each party receives.")
     ] = None,
+    synthetic: Annotated[
+        bool, typer.Option("--synthetic", help="Invent rows for owners whose files are not here.")
+    ] = False,
 ) -> None:
     """Rehearse every party on this machine, with the real cryptography."""
     from unpooled.job import load_job
@@ -29,10 +32,11 @@ def run(
     from unpooled.cli.watching import watching
     from unpooled.runtime.allocator import keep_freed_memory
     from unpooled.runtime.conduct import rehearse
+    from unpooled.runtime.owners import Inputs
 
     keep_freed_memory()
     with watching(loaded.method.name) as listener:
-        report = rehearse(loaded, out, listener, transcript)
+        report, _ = rehearse(loaded, out, listener, transcript, Inputs(synthetic=synthetic))
     summarise(report, out)
 
 

@@ -5,7 +5,7 @@
 3. Means and variances come from one secure sum.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -19,7 +19,7 @@ from unpooled.data.merging import Draft
 from unpooled.data.schema import Schema
 from unpooled.errors import BadMessage, DataError
 from unpooled.job import Data
-from unpooled.net import Party, lead_and_follow
+from unpooled.net import Array, Party, lead_and_follow
 
 Value = TypeVar("Value")
 
@@ -35,6 +35,8 @@ class Terms:
     graph: Graph
     settings: Data
     balanced: bool
+    scales_array_labels: bool
+    seed: int
     one_source: bool = False  # simulated owners, whose spellings cannot disagree
 
 
@@ -52,23 +54,54 @@ def agree(party: Party, terms: Terms, holding: Holding | None) -> Agreed:
     return agreed
 
 
-def schema_alone(holding: Holding, *, balanced: bool = False) -> tuple[Schema, Draft]:
-    """The schema that one owner would reach by itself."""
-    surveys = {holding.owner: holding.survey()}
-    draft = merging.from_surveys(
-        surveys, holding.settings, balanced=balanced, labelled=holding.labelled
-    )
+def schema_alone(holding: Holding, terms: Terms) -> tuple[Schema, Draft]:
+    """The schema that one owner reaches by itself."""
+    draft = _first_draft({holding.owner: holding.survey()}, terms, holding.labelled)
     vocabularies = {holding.owner: holding.vocabulary(draft.open_columns, draft.open_classes)}
     draft = merging.with_vocabularies(draft, vocabularies, one_source=True)
     sums = holding.sums(draft.schema, draft.measures_label, draft.counts_classes)
     return merging.with_sums(draft, sums), draft
 
 
+def add_up(
+    party: Party,
+    terms: Terms,
+    task: Sum,
+    value: Callable[[], Array] | None,
+    conclude: Callable[[Array], Value],
+    kind: type[Value],
+) -> Value:
+    """A secure sum of the owners' values. The leader sees it, and tells all what it concludes."""
+
+    def lead(party: Party) -> None:
+        total, _ = collect(party, task, terms.owners)
+        announce(party, terms.parties, task.step("result"), lambda: conclude(total))
+
+    def follow(party: Party) -> Value:
+        if value:
+            Contributor(party, terms.leader).contribute(task, value)
+        return verdict(party, terms.leader, task.step("result"), kind)
+
+    _, result = lead_and_follow(party, lead if party.name == terms.leader else None, follow)
+    assert result is not None
+    return result
+
+
+def _first_draft(surveys: Mapping[str, Survey], terms: Terms, labelled: bool = True) -> Draft:
+    return merging.from_surveys(
+        surveys,
+        terms.settings,
+        balanced=terms.balanced,
+        scales_array_labels=terms.scales_array_labels,
+        labelled=labelled,
+    )
+
+
 def _lead(terms: Terms, party: Party) -> None:
     surveys = {owner: party.hear(owner, "survey", Survey) for owner in terms.owners}
 
     def settle_columns() -> Draft:
-        draft = merging.from_surveys(surveys, terms.settings, balanced=terms.balanced)
+        draft = _first_draft(surveys, terms)
         merging.check_names(surveys, terms.settings)
         return draft
 

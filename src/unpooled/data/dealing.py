@@ -1,8 +1,15 @@
-"""Deal one source's rows to several owners, evenly or with skewed labels."""
+"""Deal one source to several owners: its rows, evenly or with skewed labels, or its columns."""
+
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
+import polars as pl
 
-from unpooled.errors import DataError
+from unpooled.data.holding import Holding
+from unpooled.data.sources import Table, quoted
+from unpooled.errors import DataError, suggestion
+from unpooled.job import Data
 from unpooled.job.tables import parse_skew
 from unpooled.net import Array
 
@@ -25,11 +32,11 @@ def deal(groups: Array, owners: int, skew: str, seed: int) -> list[Array]:
     if kind == "iid":
         hands = np.array_split(order, owners)
     elif kind == "shards":
-        count = owners * int(parameter)
-        if count > len(groups):
-            raise DataError(f"There are {len(groups):,} rows, too few for {count:,} shards.")
-        shards = np.array_split(order[np.argsort(groups[order], kind="stable")], count)
-        picks = generator.permutation(count).reshape(owners, -1)
+        total = owners * int(parameter)
+        if total > len(groups):
+            raise DataError(f"There are {len(groups):,} rows, too few for {total:,} shards.")
+        shards = np.array_split(order[np.argsort(groups[order], kind="stable")], total)
+        picks = generator.permutation(total).reshape(owners, -1)
         hands = [np.concatenate([shards[shard] for shard in pick]) for pick in picks]
     else:
         holder = np.empty(len(groups), np.int64)
@@ -42,8 +49,41 @@ def deal(groups: Array, owners: int, skew: str, seed: int) -> list[Array]:
     return [np.sort(hand) for hand in hands]
 
 
+def deal_columns(whole: Holding, owners: int) -> tuple[list[Table], Data]:
+    """Each owner's table, the first with the label, and settings that name an id column."""
+    table, settings = with_id(whole)
+    names = whole.feature_names()
+    if len(names) < owners - 1:
+        raise DataError(f"There are {len(names)} columns, too few for {owners} owners.")
+    ids = [table.find(name) or name for name in settings.id]
+    hands = [hand.tolist() for hand in np.array_split(np.array(names, object), owners)]
+    if not hands[-1]:  # the label's owner can do without other columns
+        hands.insert(0, hands.pop())
+    hands[0] += [*filter(None, map(table.find, settings.ignore)), whole.labels.column]
+    # Columns are taken by name from a mapping, since `select` reads some names as patterns.
+    frames = [pl.DataFrame({name: table.frame[name] for name in ids + hand}) for hand in hands]
+    return [replace(table, frame=frame, whole=None) for frame in frames], settings
+
+
+def with_id(whole: Holding) -> tuple[Table, Data]:
+    """The table and its settings, with rows numbered in a new column if it has no id."""
+    table, settings = whole.source, whole.settings
+    if not isinstance(table, Table):
+        raise DataError(f"{table.source} has no named columns, so it can be dealt only by rows.")
+    for name in settings.id:
+        if not table.find(name):
+            raise DataError(
+                f"{table.source} has no column {quoted(name)}. {suggestion(name, table.names)}"
+            )
+    if settings.id:
+        return table, settings
+    name = next(each for n in count() if not table.find(each := "row" + "_number" * n))
+    numbered = replace(table, frame=table.frame.with_row_index(name, 1), whole=None)
+    return numbered, settings.model_copy(update={"id": [name]})
+
+
 def hold_out(rows: int, share: float, seed: int) -> tuple[Array, Array]:
     """Row numbers to train on and to test on."""
     order = np.random.default_rng([seed, 3]).permutation(rows)
-    held = min(rows - 1, round(rows * share))
+    held = max(0, min(rows - 1, round(rows * share)))
     return np.sort(order[held:]), np.sort(order[:held])

@@ -1,5 +1,6 @@
 """One owner's data, and the little about it that may leave the site."""
 
+import copy
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -13,7 +14,7 @@ import polars as pl
 from unpooled.data import cells
 from unpooled.data.labels import MOST_CLASSES, Labels, class_key, declaration, is_numeral
 from unpooled.data.schema import Feature, Schema
-from unpooled.data.sources import Arrays, Table, column_key, quoted
+from unpooled.data.sources import Arrays, Table, column_key, notes_on, quoted
 from unpooled.errors import DataError
 from unpooled.job import Data
 from unpooled.net import Array
@@ -71,13 +72,36 @@ class Holding:
     """`notes` are for the owner alone, and may quote its data."""
 
     def __init__(
-        self, owner: str, source: Table | Arrays, settings: Data, *, labelled: bool = True
+        self,
+        owner: str,
+        source: Table | Arrays,
+        settings: Data,
+        test: Table | Arrays | None = None,
+        *,
+        labelled: bool = True,
     ) -> None:
         self.owner, self.settings, self.labelled = owner, settings, labelled
-        self.notes: list[str] = []
-        self.source = drop_unlabelled(source, settings, self.notes) if labelled else source
-        if not len(self.source):
+        self.notes = notes_on(source) + notes_on(test)
+        if labelled:
+            source = drop_unlabelled(source, settings, self.notes)
+            test = None if test is None else drop_unlabelled(test, settings, self.notes)
+        self.source, self.test = source, test
+        if not len(source):
             raise DataError(f"Owner '{owner}' has no rows to train on in {source.source}.")
+
+    def with_rows(self, source: Table | Arrays, test: Table | Arrays) -> "Holding":
+        """The same owner with some of its rows."""
+        fewer = copy.copy(self)
+        fewer.source, fewer.test = source, test
+        vars(fewer).pop("labels", None)
+        return fewer
+
+    def feature_names(self) -> list[str]:
+        source, settings = self.source, self.settings
+        if isinstance(source, Arrays):
+            return []
+        apart = set(map(source.find, [*settings.ignore, *settings.id, settings.label or ""]))
+        return [name for name in source.names if name not in apart]
 
     @cached_property
     def labels(self) -> Labels:
@@ -90,8 +114,7 @@ class Holding:
             shape, sparse = source.x.shape[1:] or (1,), not isinstance(source.x, np.ndarray)
             return Survey(len(source), {}, [], tuple(shape), sparse, continuous)
         ignored = [name for name in settings.ignore if source.find(name)]
-        apart = {source.find(name) for name in [*ignored, *settings.id, settings.label or ""]}
-        columns = {name: self._kind(source, name) for name in source.names if name not in apart}
+        columns = {name: self._kind(source, name) for name in self.feature_names()}
         return Survey(len(source), columns, ignored, looks_continuous=continuous)
 
     def vocabulary(self, columns: Sequence[str], with_classes: bool) -> Vocabulary:
@@ -106,10 +129,10 @@ class Holding:
         totals = [
             total
             for feature in measured
-            for total in self._moments(feature.name, self.values(feature))
+            for total in self.moments(feature.name, self.values(feature))
         ]
         if with_label:
-            totals += self._moments(self.labels.column, self.labels.numbers())
+            totals += self.moments(self.labels.column, self.labels.numbers())
         if with_class_counts:
             counts = np.bincount(self.labels.encode(schema.label), None, len(schema.label.classes))
             totals += counts.tolist()
@@ -141,6 +164,13 @@ class Holding:
                 f"{self.settings.rare} or more rows of them."
             )
         return common.to_list()
+
+    def common_spellings(self, name: str) -> list[str]:
+        """The common categories as the file spells them."""
+        assert isinstance(self.source, Table)
+        spellings = cells.texts(self.source, name, self.settings).drop_nulls().unique().sort()
+        by_key = dict(zip(cells.value_keys(spellings), spellings))
+        return [by_key[key] for key in self.common_categories(name)]
 
     def _kind(self, table: Table, name: str) -> SeenKind:
         kind = cells.kind_of(table, name, self.settings)
@@ -179,7 +209,8 @@ class Holding:
         """The statistics of a nearly empty column would be its cells."""
         return bool(np.sum(~np.isnan(values)) < min(self.settings.rare, len(values)))
 
-    def _moments(self, name: str, values: Array) -> list[int]:
+    def moments(self, name: str, values: Array) -> list[int]:
+        """The count, and the sum and the sum of squares in UNITs."""
         known = values[~np.isnan(values)]
         if self._too_few(values):
             return [0, 0, 0]

@@ -37,7 +37,12 @@ class Draft(msgspec.Struct, frozen=True):
 
 
 def from_surveys(
-    surveys: Mapping[str, Survey], settings: Data, *, balanced: bool, labelled: bool = True
+    surveys: Mapping[str, Survey],
+    settings: Data,
+    *,
+    balanced: bool,
+    scales_array_labels: bool,
+    labelled: bool = True,
 ) -> Draft:
     notes: list[str] = []
     shape = _array_shape(surveys)
@@ -66,7 +71,10 @@ def from_surveys(
         Schema(label, features, shape),
         [each.name for each in features if each.kind == "category" and not each.categories],
         open_classes=labelled and classifies and not label.classes,
-        measures_label=labelled and not classifies and not limits,
+        measures_label=labelled
+        and not classifies
+        and not limits
+        and (scales_array_labels or not shape),
         counts_classes=labelled and classifies and balanced,
         notes=notes,
         thin_columns=[
@@ -112,12 +120,12 @@ def with_vocabularies(
 def with_sums(draft: Draft, sums: Sequence[int]) -> Schema:
     totals = iter(sums)
     features = tuple(
-        replace(feature, **_scale_from(totals)) if feature.is_measured else feature
+        replace(feature, **scale_from(totals)) if feature.is_measured else feature
         for feature in draft.schema.features
     )
     label = draft.schema.label
     if draft.measures_label:
-        label = replace(label, **_scale_from(totals))
+        label = replace(label, **scale_from(totals))
         if not label.spread:
             raise DataError("The label has one value in all rows, so there is nothing to learn.")
     return replace(draft.schema, features=features, label=replace(label, class_counts=(*totals,)))
@@ -217,7 +225,7 @@ def _scale_for(limits: Sequence[float]) -> dict[str, float]:
     return {"mean": (limits[0] + limits[1]) / 2, "spread": (limits[1] - limits[0]) / 12**0.5}
 
 
-def _scale_from(totals: Iterator[int]) -> dict[str, float]:
+def scale_from(totals: Iterator[int]) -> dict[str, float]:
     count, total, squares = next(totals), next(totals), next(totals)
     if not count:
         return {"mean": 0.0, "spread": 0.0}

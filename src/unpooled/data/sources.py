@@ -26,7 +26,7 @@ def folded(text: str) -> str:
 
 def column_key(name: str) -> str:
     """The form in which column names are compared: 'Unit_Price' is 'unit price'."""
-    return _GAPS.sub(" ", folded(name).strip())
+    return _GAPS.sub(" ", folded(name)).strip()
 
 
 def quoted(value: object) -> str:
@@ -113,6 +113,11 @@ class Arrays:
 
     def take(self, indices: NDArray[Any]) -> Self:
         return replace(self, x=self.x[indices], y=None if self.y is None else self.y[indices])
+
+
+def notes_on(rows: Table | Arrays | None) -> list[str]:
+    """What was noticed in reading a source, each with the source's name."""
+    return [f"{rows.source}: {note}" for note in rows.notes] if isinstance(rows, Table) else []
 
 
 @dataclass(frozen=True)

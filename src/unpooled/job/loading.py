@@ -1,7 +1,7 @@
 """From a TOML file and `--set` overrides to a Job, with errors that name the key and the fix."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -14,8 +14,12 @@ from unpooled.job.tables import Data, Job
 Table = TypeVar("Table", bound=BaseModel)
 
 
-def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
-    keys = read_toml(path)
+def load_job(
+    path: Path,
+    overrides: Sequence[str] = (),
+    edit: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> Job:
+    keys = edit(read_toml(path))
     for override in overrides:
         _apply(override, keys)
     return parse_job(keys, path.absolute().parent)
@@ -24,6 +28,40 @@ def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
 def parse_job(keys: Mapping[str, Any], folder: Path) -> Job:
     """The job for these keys. Relative paths start from `folder`."""
     return validate(Job, keys, folder=folder)
+
+
+def place_keys(
+    tables: dict[str, Any], keywords: Mapping[str, Any], method_options: Collection[str]
+) -> dict[str, Any]:
+    """The tables with Python keywords added: a job's keys, or whole tables by their names."""
+    places: dict[str, str] = dict.fromkeys(method_options, "method")
+    for name in "roles", "network", "privacy", "training", "model", "data":
+        table = _table_at(Job, [name])
+        places |= dict.fromkeys(table.model_fields if table else (), name)
+    for key, value in keywords.items():
+        if key == "method" and isinstance(value, str):
+            addition = {"method": {"name": value}}
+        elif key in Job.model_fields or key in places:
+            addition = {key: value} if key in Job.model_fields else {places[key]: {key: value}}
+        else:
+            raise JobError(f"Unknown key '{key}'. {suggestion(key, [*places, *Job.model_fields])}")
+        tables = _merged(tables, _plain(addition))
+    return tables
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+
+
+def _plain(value: Any) -> Any:
+    """Tuples and NumPy values as the lists and numbers that TOML would give."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def data_settings(keys: Mapping[str, Any], overrides: Sequence[str]) -> Data:

@@ -20,6 +20,13 @@ def _beside_job(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _source_beside_job(source: str, info: ValidationInfo) -> str:
+    path, _, function = source.rpartition(":")
+    if not path or not function.isidentifier():
+        raise ValueError('write it as "FILE.py:FUNCTION"')
+    return f"{_beside_job(Path(path), info)}:{function}"
+
+
 def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -117,7 +124,13 @@ class Model(Section):
     trees: Count | None = None
     depth: Count | None = None
     bins: Count | None = None
-    source: str | None = None
+    source: Annotated[str, AfterValidator(_source_beside_job)] | None = None
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.kind == "torch" and not self.source:
+            raise ValueError('the kind "torch" needs source = "FILE.py:FUNCTION"')
+        return self
 
 
 class MethodTable(Section):
@@ -225,7 +238,25 @@ class Job(Section):
         for name, entry in self.parties.items():
             if entry.test and not entry.data:
                 raise ValueError(f"parties.{name} has 'test' but no 'data'")
+        if self.data.partition == "vertical" and not self.simulate:
+            self._check_vertical()
         return self
+
+    def _check_vertical(self) -> None:
+        if not self.data.label:
+            raise ValueError("a vertical job needs data.label")
+        lengths = {len(self.data_of(owner).id) for owner in self.owners}
+        if len(lengths) > 1 or 0 in lengths:
+            raise ValueError(
+                "a vertical job matches rows by id: set data.id, or each owner's own `id`, with "
+                "the same number of columns everywhere"
+            )
+        if 0 < len(self.parties_testing) < len(self.owners):
+            raise ValueError("in a vertical job either every owner has a `test` file, or none")
+
+    @property
+    def parties_testing(self) -> list[str]:
+        return [name for name, entry in self.parties.items() if entry.test]
 
     @property
     def owners(self) -> list[str]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from unpooled.crypto.secure_sum import Graph
+    from unpooled.data.alignment import Layout
     from unpooled.data.examples import Examples
     from unpooled.models.architecture import Architecture
     from unpooled.models.metrics import Metrics
@@ -26,7 +27,7 @@ Result = TypeVar("Result")
 Public = TypeVar("Public")
 Private = TypeVar("Private")
 
-NETWORKS = ("linear", "logistic", "svm", "mlp")
+NETWORKS = ("linear", "logistic", "svm", "mlp", "torch")
 
 
 class Engine(Protocol):
@@ -70,6 +71,7 @@ class Task:
     rows: Mapping[str, int]
     examples: Mapping[str, Examples]
     score: Callable[[nn.Module], Metrics]  # on the job's test rows, if it has any
+    layout: Layout | None = None  # in a vertical job
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,17 @@ class Method(ABC):
         """All who take part, the leader first."""
         return list(dict.fromkeys([self.leader, *self.serving, *self.owners, *self.recipients]))
 
+    @property
+    def testers(self) -> list[str]:
+        """The owners that have test rows of their own."""
+        return self.owners if self.job.data.holdout else self.job.parties_testing
+
+    @property
+    def sums_tests(self) -> bool:
+        """Whether enough owners of rows have test rows for a secure sum to hide each."""
+        fewest = min(3, len(self.owners), self.quorum)
+        return self.job.data.partition == "horizontal" and len(self.testers) >= fewest
+
     @abstractmethod
     def graph_for_all(self) -> Graph:
         """The graph for a secure sum over all owners, outside training."""
@@ -155,6 +168,18 @@ class Method(ABC):
 
     @abstractmethod
     def train(self, engine: Engine, task: Task) -> Outcome: ...
+
+    def predict_jointly(
+        self,
+        engine: Engine,
+        task: Task,
+        outcome: Outcome,
+        examples: Mapping[str, Examples],
+        rows: int,
+        asker: str,
+    ) -> Array | None:
+        """The model's outputs for rows that stay with their owners, if the asker is here."""
+        raise JobError(f"{self.entry.name} has no joint prediction: its owners hold the model.")
 
     def skip(self, table: str, *keys: str) -> None:
         """Note the keys that the job sets and this method has no use for."""

@@ -1,27 +1,30 @@
-"""A run's whole guarantee: the method's, and what agreeing on the data discloses."""
+"""A run's whole guarantee: the method's, and what preparing the data and scoring disclose.
 
+Before the data is agreed, all that might be disclosed is listed.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+from unpooled.data.alignment import Layout
+from unpooled.data.labels import declaration, declared_classes
 from unpooled.data.merging import Draft
 from unpooled.errors import listing
 from unpooled.methods.base import Guarantee, Method
 
+# The parties, and something that they learn.
+_Disclosure: TypeAlias = tuple[Iterable[str], str]
 
-def whole_guarantee(method: Method, draft: Draft | None) -> Guarantee:
-    """Before the data is agreed there is no draft, and all that might be disclosed is listed."""
+
+def whole_guarantee(method: Method, agreed: Draft | Layout | None) -> Guarantee:
     guarantee = method.guarantee()
-    owners, serving = set(method.owners), set(method.serving)
-    sums, by_all, by_leader = _sums(draft), _seen_by_all(draft), _seen_by_leader(method, draft)
-    two_sided = method.two_sided(method.graph_for_all().quorum)
-    for name in method.parties:
-        seen = guarantee.reveals.setdefault(name, [])
-        seen.append("row counts" if name in serving else "row counts, as a total over all owners")
-        seen += by_all + sums
-        if name == method.leader:
-            seen += by_leader
-        if name in owners and two_sided:
-            parts = "row count and part of those statistics" if sums else "row count"
-            seen.append(f"the other owner's {parts}, worked out from a sum over two")
-        if draft and draft.thin_columns:
-            seen.append(thin_columns_warning(draft))
+    if method.job.data.partition == "vertical":
+        found = _by_columns(method, agreed if isinstance(agreed, Layout) else None)
+    else:
+        found = _by_rows(method, agreed if isinstance(agreed, Draft) else None)
+    for parties, item in found:
+        for name in parties:
+            guarantee.reveals.setdefault(name, []).append(item)
     return guarantee
 
 
@@ -32,40 +35,79 @@ def thin_columns_warning(draft: Draft) -> str:
     )
 
 
-def _sums(draft: Draft | None) -> list[str]:
+def _by_rows(method: Method, draft: Draft | None) -> Iterator[_Disclosure]:
+    def may(holds: Callable[[Draft], object]) -> bool:
+        return draft is None or bool(holds(draft))
+
+    everyone, leader, job = method.parties, [method.leader], method.job
+    serving = set(method.serving)
+    yield serving, "row counts"
+    yield (
+        (name for name in everyone if name not in serving),
+        "row counts, as a total over all owners",
+    )
+    if may(lambda d: d.schema.features):
+        yield everyone, "column names and types"
+        yield leader, "each owner's column names and types, and which of its columns are empty"
+    if may(lambda d: d.schema.array_shape):
+        yield everyone, "for arrays, the shape of a row"
+        yield leader, "for sparse files, each owner's highest column number"
+    if may(lambda d: d.open_columns):
+        yield everyone, "the common categories of columns that do not declare theirs"
+        yield leader, f"which of those categories have {job.data.rare} or more rows at each owner"
+    if job.data.task is None:
+        yield leader, "whether each owner's labels look like classes or like a quantity"
+    classifies, quantity = job.data.task != "regression", job.data.task != "classification"
+    if classifies and not declared_classes(job.data) and may(lambda d: d.open_classes):
+        yield everyone, "the classes"
+        yield leader, "which classes each owner has, however rare"
     sums = []
-    if not draft or any(feature.is_measured for feature in draft.schema.features):
+    if may(lambda d: any(feature.is_measured for feature in d.schema.features)):
         sums.append("column means and variances")
-    if not draft or draft.measures_label:
-        sums.append("the label's mean and variance" + ("" if draft else ", for regression"))
-    if not draft or draft.counts_classes:
-        sums.append("the rows in each class" + ("" if draft else ", for balanced class weights"))
-    return sums
+        yield leader, "the number of missing values in each measured column, over all owners"
+    if quantity and may(lambda d: d.measures_label):
+        sums.append("the label's mean and variance")
+    if job.training.class_weights == "balanced":
+        sums.append("the rows in each class")
+    if method.sums_tests:
+        sums.append("the test metrics")
+        yield leader, "over all test rows: their number, errors, and a histogram of scores by class"
+    yield from ((everyone, item) for item in sums)
+    if method.two_sided(method.graph_for_all().quorum):
+        parts = "row count and part of those statistics" if sums else "row count"
+        yield method.owners, f"the other owner's {parts}, worked out from a sum over two"
+    if draft and draft.thin_columns:
+        yield everyone, thin_columns_warning(draft)
 
 
-def _seen_by_all(draft: Draft | None) -> list[str]:
-    seen = [
-        "the shape of a row" if draft and draft.schema.array_shape else "column names and types"
-    ]
-    if not draft or draft.open_columns:
-        seen.append("the common categories of undeclared columns")
-    if not draft or draft.open_classes:
-        seen.append("the classes")
-    return seen
-
-
-def _seen_by_leader(method: Method, draft: Draft | None) -> list[str]:
-    seen = []
-    if not draft or not draft.schema.array_shape:
-        seen.append("each owner's column names and types, and which of its columns are empty")
-    if not draft or draft.schema.array_shape:
-        seen.append("for sparse files, each owner's highest column number")
-    if not draft or any(feature.is_measured for feature in draft.schema.features):
-        seen.append("the number of missing values in each of those columns, over all owners")
-    if not draft or draft.open_columns:
-        seen.append(f"which categories have {method.job.data.rare} or more rows at each owner")
-    if not draft or draft.open_classes:
-        seen.append("which classes each owner has, however rare")
-    if method.job.data.task is None:
-        seen.append("whether each owner's labels look like classes or like a quantity")
-    return seen
+def _by_columns(method: Method, layout: Layout | None) -> Iterator[_Disclosure]:
+    everyone, owners, data = method.parties, method.owners, method.job.data
+    hub, maybe = ([layout.label_owner], "") if layout else (owners, "if it has the label: ")
+    also = ", for training and for test rows" if method.job.parties_testing else ""
+    yield owners, f"the matched ids: those that all owners have{also}"
+    if len(owners) > 2:
+        yield hub, f"{maybe}which of its ids each other owner has, even where a third lacks them"
+    yield hub, f"{maybe}each other owner's row count"
+    others = [owner for owner in owners if not layout or owner != layout.label_owner]
+    yield others, "the label owner's row count"
+    yield (
+        everyone,
+        "row counts after matching, who has the label, and each owner's number of inputs",
+    )
+    yield [method.leader], "each owner's column names"
+    task = layout.label.task if layout else data.task
+    if task != "regression" and not declared_classes(data):
+        yield everyone, "the classes"
+    if task != "classification" and not declaration(data, data.label).range:
+        yield everyone, "the label's mean and variance"
+    if method.job.training.class_weights == "balanced":
+        yield everyone, "the rows in each class"
+    yield (
+        method.recipients,
+        (
+            "each owner's column names and types, and where they are not declared, its common "
+            "categories and its column means and variances"
+        ),
+    )
+    if method.testers:
+        yield hub, f"{maybe}the model's outputs for each test row, which depend on others' columns"

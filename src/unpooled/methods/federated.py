@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from unpooled.errors import JobError, listing
@@ -81,13 +82,15 @@ class _Federated(Method):
         from unpooled.models import state
 
         training, objective = self.job.training, task.architecture.objective
-        typical_rows = task.total_rows // len(self.owners)
+        typical_rows = max(1, task.total_rows // len(self.owners))
         batch_size = training.batch_size or min(1024, max(32, typical_rows // 100))
         # Small owners pass over their rows several times, so that a round still makes progress.
         epochs = training.epochs or (
             1 if training.batch_size else max(1, min(5, 500 // typical_rows))
         )
         schedule = schedule_for(training, task, epochs, batch_size)
+        if not training.batch_size:
+            schedule = replace(schedule, typical_rows=typical_rows)
         shares = {owner: rows / task.total_rows for owner, rows in task.rows.items()}
         module = copy.deepcopy(task.module)
         plan = rounds.Plan(

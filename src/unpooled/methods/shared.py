@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from pydantic import Field, field_validator
 
-from unpooled.errors import JobError
+from unpooled.errors import JobError, listing
 from unpooled.job import Job, Section, validate
 from unpooled.methods.base import Engine, Entry, Guarantee, Method, Outcome, Task
 from unpooled.methods.defaults import as_settings, schedule_for
@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from torch import nn
 
     from unpooled.crypto.secure_sum import Graph
+    from unpooled.data.examples import Examples
     from unpooled.mpc.learning.inputs import Block
     from unpooled.mpc.learning.training import Plan
     from unpooled.net import Array
 
 _DEFAULT_STEPS = 1500
+_PREDICTED_AT_ONCE = 2048
 
 
 class Options(Section):
@@ -64,6 +66,7 @@ class Aby3(Method):
             "Sigmoid and softmax are the true functions, not piecewise polynomials.",
         ),
         options=Options,
+        partitions=("horizontal", "vertical"),
     )
 
     def __init__(self, job: Job) -> None:
@@ -74,6 +77,12 @@ class Aby3(Method):
         asked = job.privacy.recipients
         self.recipients = self.owners if asked is None else self.known("privacy.recipients", asked)
         self.quorum = min(3, len(self.owners))
+        blind = [owner for owner in self.testers if owner not in self.recipients]
+        if blind and job.data.partition == "horizontal":
+            raise JobError(
+                f"{listing(blind)} cannot score the model on test rows without receiving it. Add "
+                "them to privacy.recipients, or remove data.holdout and their `test` files."
+            )
         if job.training.optimizer != "sgd":
             raise JobError('aby3 trains with optimizer = "sgd" only, with or without momentum.')
         self.skip("training", "rounds", "server_rate", "warm_start")
@@ -117,6 +126,39 @@ class Aby3(Method):
             sharing=msgspec.to_builtins(plan.sharing),
         )
 
+    def predict_jointly(
+        self,
+        engine: Engine,
+        task: Task,
+        outcome: Outcome,
+        examples: Mapping[str, Examples],
+        rows: int,
+        asker: str,
+    ) -> Array | None:
+        from unpooled.mpc.learning import prediction
+        from unpooled.mpc.learning.trace import trace
+        from unpooled.mpc.learning.training import Sharing
+
+        shape, size = task.architecture.input_shape, min(rows, _PREDICTED_AT_ONCE)
+        query = prediction.Query(
+            msgspec.convert(outcome.sharing, Sharing),
+            asker,
+            _by_columns(task.layout.widths, rows)
+            if task.layout
+            else _by_rows({asker: rows}, math.prod(shape)),
+            rows,
+            size,
+            shape,
+            task.architecture.objective.outputs,
+            trace(copy.deepcopy(task.module), (size, *shape), training=False),
+        )
+        held = {
+            name: prediction.Held(outcome.shares.get(name), examples.get(name))
+            for name in engine.hosted
+        }
+        answers = engine.run_apart(prediction.predict, query, held, self.computing)
+        return answers[asker].outputs if asker in answers else None
+
     def _plan(self, task: Task) -> Plan:
         from unpooled.mpc.learning.trace import trace
         from unpooled.mpc.learning.training import Plan, Sharing
@@ -128,11 +170,19 @@ class Aby3(Method):
         steps = min(epochs * per_epoch, training.max_steps or epochs * per_epoch)
         sizes = {batch_size, (rows % batch_size if steps >= per_epoch else 0) or batch_size}
         module, objective = copy.deepcopy(task.module), architecture.objective
+        if task.layout:
+            features, labelled = (
+                _by_columns(task.layout.widths, rows),
+                {task.layout.label_owner: rows},
+            )
+        else:
+            features = _by_rows(task.rows, math.prod(architecture.input_shape))
+            labelled = dict(task.rows)
         return Plan(
             Sharing(self.entry.name, self.computing, self.options.fraction_bits),
             self.recipients,
-            _by_rows(task.rows, math.prod(architecture.input_shape)),
-            _by_rows(task.rows, objective.outputs + bool(objective.class_weights)),
+            features,
+            _by_rows(labelled, objective.outputs + bool(objective.class_weights)),
             architecture.input_shape,
             objective,
             schedule_for(training, task, epochs, batch_size),
@@ -184,6 +234,13 @@ def _by_rows(rows: Mapping[str, int], width: int) -> list[Block]:
 
     starts = accumulate(rows.values(), initial=0)
     return [Block(owner, start, rows[owner], 0, width) for owner, start in zip(rows, starts)]
+
+
+def _by_columns(widths: Mapping[str, int], rows: int) -> list[Block]:
+    from unpooled.mpc.learning.inputs import Block
+
+    starts = zip(widths, accumulate(widths.values(), initial=0))
+    return [Block(owner, 0, rows, start, widths[owner]) for owner, start in starts if widths[owner]]
 
 
 def with_weights(module: nn.Module, weights: Mapping[str, Array]) -> nn.Module:

@@ -2,13 +2,14 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 import torch
 from torch import nn
 
 from unpooled.data.labels import class_key
-from unpooled.data.schema import Label, Schema
+from unpooled.data.schema import Label
 from unpooled.errors import JobError, suggestion
 from unpooled.job import Job
 from unpooled.models.objective import Loss, Objective
@@ -17,14 +18,19 @@ _DEFAULT_HIDDEN = (64, 64)
 _MOST_WEIGHTS = 1 << 28
 
 
-class Architecture(msgspec.Struct, frozen=True):
+class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str
     input_shape: tuple[int, ...]
     hidden: tuple[int, ...]
     objective: Objective
+    program: dict[str, Any] | None = None  # the forward pass of a user's own module
 
     def build(self, seed: int) -> nn.Module:
         """Layers are He-uniform with zero biases, and a model of one layer starts from zero."""
+        if self.program:
+            from unpooled.models.program import rebuild
+
+            return rebuild(self.program)
         widths = [math.prod(self.input_shape), *self.hidden, self.objective.outputs]
         if sum(a * b for a, b in pairwise(widths)) > _MOST_WEIGHTS:
             raise JobError(f"The model has over {_MOST_WEIGHTS:,} weights. Reduce model.hidden.")
@@ -42,11 +48,11 @@ class Architecture(msgspec.Struct, frozen=True):
         return nn.Sequential(*layers)
 
 
-def architecture_for(job: Job, schema: Schema) -> Architecture:
-    kind, classes = job.model.kind, len(schema.label.classes)
+def built_in(job: Job, label: Label, input_shape: tuple[int, ...]) -> Architecture:
+    kind, classes = job.model.kind, len(label.classes)
     hidden = _DEFAULT_HIDDEN if job.model.hidden is None else tuple(job.model.hidden)
-    objective = objective_for(job, schema.label, classes if classes > 2 else 1)
-    return Architecture(kind, schema.input_shape, hidden if kind == "mlp" else (), objective)
+    objective = objective_for(job, label, classes if classes > 2 else 1)
+    return Architecture(kind, input_shape, hidden if kind == "mlp" else (), objective)
 
 
 def objective_for(job: Job, label: Label, outputs: int) -> Objective:

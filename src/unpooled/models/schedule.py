@@ -17,6 +17,15 @@ class Schedule(msgspec.Struct, frozen=True):
     momentum: float
     seed: int
     weight_limit: float
+    # If set, `batch_size` is for an owner with this many rows, and other owners scale it to take
+    # as many steps. Otherwise a large owner counts twice: by its weight, and by its extra steps.
+    typical_rows: int | None = None
+
+    def batch_for(self, rows: int) -> int:
+        if not self.typical_rows:
+            return self.batch_size
+        steps = max(1, round(self.typical_rows / self.batch_size))
+        return max(8, -(-rows // steps))
 
     def rate_at(self, progress: float) -> float:
         """A decaying rate holds for the first half of training, then falls evenly to zero."""
@@ -28,8 +37,8 @@ class Schedule(msgspec.Struct, frozen=True):
 
     def batches(self, rows: int, *epoch: int) -> list[Array]:
         """That order in batches, of which the last may be short."""
-        order = self.order(rows, *epoch)
-        return [order[start : start + self.batch_size] for start in range(0, rows, self.batch_size)]
+        order, size = self.order(rows, *epoch), self.batch_for(rows)
+        return [order[start : start + size] for start in range(0, rows, size)]
 
 
 def divergence_advice(when: str, limit: float) -> str:

@@ -13,7 +13,7 @@ from unpooled.data.encoding import encode_features
 from unpooled.data.examples import Examples
 from unpooled.data.reading import read_for
 from unpooled.data.schema import Schema
-from unpooled.data.sources import Arrays, Table
+from unpooled.data.sources import Arrays, Table, notes_on
 from unpooled.job import Data
 from unpooled.models.architecture import Architecture
 from unpooled.models.metrics import predicted_classes
@@ -34,7 +34,7 @@ class Trained:
         """One row for each of the source's: its id, `prediction`, and `p_<class>` by class."""
 
         def score(rows: Table | Arrays, settings: Data) -> pl.DataFrame:
-            found: list[str] = list(rows.notes) if isinstance(rows, Table) else []
+            found = notes_on(rows)
             examples = Examples(encode_features(rows, self.schema, settings, found))
             notes.extend(found)
             outputs = outputs_of(self.module, examples, self.architecture.objective.outputs)
@@ -57,7 +57,12 @@ def ids_of(rows: Table | Arrays, settings: Data) -> list[pl.Series]:
     if isinstance(rows, Arrays):
         return []
     names = [found for name in settings.id if (found := rows.find(name))]
-    return [cells.raw_texts(rows, name).rename(name) for name in names]
+    return [
+        cells.raw_texts(rows, name).rename(name)
+        if rows.frame[name].dtype == pl.String
+        else rows.frame[name]
+        for name in names
+    ]
 
 
 def prediction_frame(

@@ -1,5 +1,6 @@
 """The same model trained with no partner: on one owner's rows, or on all rows pooled."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -11,10 +12,10 @@ from unpooled.job import Job
 from unpooled.methods import Task, arrange
 from unpooled.methods.defaults import schedule_for
 from unpooled.models import state
-from unpooled.models.architecture import architecture_for
 from unpooled.models.metrics import Metrics, measure
 from unpooled.models.trained import outputs_of
-from unpooled.runtime.owners import read_holdings
+from unpooled.runtime.modelling import initial_model
+from unpooled.runtime.owners import Inputs, read_holdings
 from unpooled.runtime.preparing import prepare, read_test
 from unpooled.runtime.rehearsal import Rehearsal
 
@@ -25,18 +26,13 @@ def baselines(job: Job) -> tuple[dict[str, tuple[int, Metrics]], tuple[int, Metr
     """Rows and test metrics for each owner alone, and for all rows pooled, under one schema."""
     method = arrange(job)
     job = method.job
-    prepared = prepare(
-        method, Rehearsal(method.parties), read_holdings(job, job.owners, {}, []), []
-    )
+    prepared = prepare(method, Rehearsal(method.parties), read_holdings(job, job.owners, Inputs()))
     test = read_test(job.data.test, prepared, job.data, [])
-    architecture = architecture_for(job, prepared.schema)
-    columns = len(prepared.schema.features) or math.prod(prepared.schema.input_shape)
-    task = Task(
-        architecture, architecture.build(job.training.seed), columns, 0, {}, {}, lambda _: {}
-    )
+    architecture, module = initial_model(job, prepared, Inputs())
+    task = Task(architecture, module, prepared.columns, 0, {}, {}, lambda _: {})
 
     def train_on(examples: Examples) -> tuple[int, Metrics]:
-        own = replace(task, module=architecture.build(job.training.seed))
+        own = replace(task, module=copy.deepcopy(module))
         schedule = schedule_for(job.training, own, 1, _BATCH)
         training = local_training(own.module, architecture.objective, schedule, 1)
         weights, epochs = state.flatten(own.module), math.ceil(_STEPS * _BATCH / examples.rows)

@@ -1,8 +1,6 @@
 """Take the parties that are here through a job: prepare, train, score, and write the run."""
 
-import math
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +8,22 @@ import msgspec
 from torch import nn
 
 from unpooled.data.examples import Examples
-from unpooled.errors import DataError, Diverged, Error, JobError
+from unpooled.data.merging import Draft
+from unpooled.errors import DataError, Diverged, Error, JobError, listing
 from unpooled.job import Job
 from unpooled.methods import Method, Outcome, Task, arrange
 from unpooled.methods.disclosures import thin_columns_warning, whole_guarantee
-from unpooled.models.architecture import architecture_for
 from unpooled.models.metrics import Metrics, measure
 from unpooled.models.trained import Trained, outputs_of
 from unpooled.net import Progress
 from unpooled.runtime.folder import RunFolder, TranscriptFolder
 from unpooled.runtime.listener import Listener
 from unpooled.runtime.model_files import save_model, save_piece
-from unpooled.runtime.owners import read_holdings, shared_test_rows
+from unpooled.runtime.modelling import initial_model
+from unpooled.runtime.owners import Inputs, read_holdings, shared_test_rows
 from unpooled.runtime.preparing import prepare, read_test
 from unpooled.runtime.rehearsal import Rehearsal
+from unpooled.runtime.testing import score_at_owners
 
 
 def rehearse(
@@ -31,15 +31,15 @@ def rehearse(
     out: Path,
     listener: Listener | None = None,
     transcripts: Path | None = None,
-    sources: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Run every party here, and return the report. A bad job or file leaves nothing behind."""
+    inputs: Inputs | None = None,
+) -> tuple[dict[str, Any], Trained | None]:
+    """Run every party here. A bad job or file leaves nothing behind."""
     method = arrange(job)
     folder = RunFolder(out)
     copies = TranscriptFolder(transcripts, method.parties) if transcripts else None
     engine = Rehearsal(method.parties, transcripts)
     try:
-        return _Run(method, engine, folder, listener or Listener(), sources or {}).complete()
+        return _Run(method, engine, folder, listener or Listener(), inputs or Inputs()).complete()
     except (JobError, DataError):
         if copies:
             copies.discard()
@@ -54,58 +54,72 @@ class _Run:
         engine: Rehearsal,
         folder: RunFolder,
         listener: Listener,
-        sources: Mapping[str, Any],
+        inputs: Inputs,
     ) -> None:
         self.started = time.perf_counter()
         self.method, self.job, self.engine = method, method.job, engine
         self.folder, self.listener = folder, listener
         self.notes = list(method.notes)
+        self.invented = inputs.absent(self.job) if inputs.synthetic else []
+        if self.invented:
+            method.warnings.append(
+                f"The rows of {listing(self.invented)} are invented, so this run tries the job out "
+                "and its model and metrics mean nothing."
+            )
         for warning in method.warnings:
             listener.warn(warning)
-        holdings = read_holdings(self.job, engine.hosted, sources, self.notes)
-        self.prepared = prepare(method, engine, holdings, self.notes)
-        if self.prepared.draft.thin_columns:
-            method.warnings.append(f"In this job {thin_columns_warning(self.prepared.draft)}.")
+        self.prepared = prepare(method, engine, read_holdings(self.job, engine.hosted, inputs))
+        agreed = self.prepared.agreed
+        if isinstance(agreed, Draft) and agreed.thin_columns:
+            method.warnings.append(f"In this job {thin_columns_warning(agreed)}.")
             listener.warn(method.warnings[-1])
+        self.notes += self.prepared.notes
         self.test: Examples | None = None
-        receives = not set(engine.hosted).isdisjoint(method.recipients)
-        test_rows = shared_test_rows(self.job, engine.hosted, sources)
-        if test_rows is not None and (receives or engine.mode == "rehearsal"):
-            self.test = read_test(test_rows, self.prepared, self.job.data, self.notes)
-        self.architecture = architecture_for(self.job, self.prepared.schema)
+        if not set(engine.hosted).isdisjoint(method.recipients):
+            if (rows := shared_test_rows(self.job, engine.hosted, inputs)) is not None:
+                self.test = read_test(rows, self.prepared, self.job.data, self.notes)
+        elif self.job.data.test:
+            self.notes.append("data.test is skipped: no recipient of the model is here.")
+        self.architecture, self.module = initial_model(self.job, self.prepared, inputs)
         self.notes = list(dict.fromkeys(self.notes))
         for note in self.notes:
             listener.note(note)
         self.steps = 0
 
-    def complete(self) -> dict[str, Any]:
+    def complete(self) -> tuple[dict[str, Any], Trained | None]:
         prepared = self.prepared
         task = Task(
             self.architecture,
-            self.architecture.build(self.job.training.seed),
-            len(prepared.schema.features) or math.prod(prepared.schema.input_shape),
+            self.module,
+            prepared.columns,
             prepared.total_rows,
             prepared.rows,
             prepared.examples,
             self._score,
+            prepared.layout,
         )
         self.engine.on_progress = self._on_progress
         self.folder.write_report(self._report("running"))
         try:
             outcome = self.method.train(self.engine, task)
             self.steps = outcome.steps
-            metrics = self._score(outcome.module) if outcome.module else {}
-            self._save(task, outcome)
+            model = self._save(task, outcome)
+            shared = {} if outcome.module is None else self._score(outcome.module)
+            at_owners = score_at_owners(self.method, self.engine, prepared, task, outcome)
         except BaseException as error:
             status = "diverged" if isinstance(error, Diverged) else "failed"
             reason = str(error) if isinstance(error, Error) else type(error).__name__
             self.folder.write_report(self._report(status, error=reason))
             raise
         report = self._report(
-            "finished", metrics=metrics, dropped=outcome.dropped, settings=outcome.settings
+            "finished",
+            metrics=shared or at_owners,
+            dropped=outcome.dropped,
+            settings=outcome.settings,
+            **({"owners_metrics": at_owners} if shared and at_owners else {}),
         )
         self.folder.write_report(report)
-        return report
+        return report, model
 
     def _score(self, module: nn.Module) -> Metrics:
         if self.test is None:
@@ -119,15 +133,17 @@ class _Run:
             self.folder.log({"step": progress.done, **progress.figures})
         self.listener.progress(progress)
 
-    def _save(self, task: Task, outcome: Outcome) -> None:
-        module, prepared = outcome.module or task.module, self.prepared
+    def _save(self, task: Task, outcome: Outcome) -> Trained | None:
+        module, prepared = task.module if outcome.module is None else outcome.module, self.prepared
         model = Trained(
             self.architecture, module, prepared.schema, self.job.data, prepared.conventions
         )
-        if outcome.module:
+        if outcome.module is not None:
             save_model(self.folder.path / "model", model)
-        elif outcome.shares:
+            return model
+        if outcome.shares:
             save_piece(self.folder.path / "piece", model, outcome.sharing, outcome.shares)
+        return None
 
     def _report(self, status: str, **results: Any) -> dict[str, Any]:
         method, meters = self.method, self.engine.meters.values()
@@ -156,10 +172,11 @@ class _Run:
                 "offline": 0,
             },
             "exchanges": max(phase.exchanges for phase in phases),
-            "guarantee": msgspec.to_builtins(whole_guarantee(method, self.prepared.draft)),
+            "guarantee": msgspec.to_builtins(whole_guarantee(method, self.prepared.agreed)),
             "promise": method.entry.guarantee,
             "roles": method.roles,
             "recipients": method.recipients,
+            "synthetic": self.invented,
             "warnings": method.warnings,
             "notes": self.notes,
             **results,

@@ -22,8 +22,7 @@ _METADATA = {"format": str(FORMAT)}
 
 
 def save_model(folder: Path, model: Trained) -> None:
-    state = {name: each.contiguous().clone() for name, each in model.module.state_dict().items()}
-    write_atomically(folder / "weights.safetensors", safetensors.torch.save(state, _METADATA))
+    _save_state(folder / "weights.safetensors", model, private=False)
     _describe(folder, model, private=False)
 
 
@@ -35,6 +34,7 @@ def save_piece(
 ) -> None:
     """The shares of the parties that are here, with all that is public about the model."""
     _describe(folder, untrained, private=True)
+    _save_state(folder / "initial.safetensors", untrained, private=True)
     write_json(folder / "sharing.json", sharing, private=True)
     for party, share in shares.items():
         packed = safetensors.numpy.save(dict(share), _METADATA)
@@ -56,9 +56,9 @@ def load_model(run: Path) -> Trained:
     try:
         architecture = msgspec.convert(described, Architecture)
         module = architecture.build(seed=0)
-        if whole:
-            module.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
-        else:
+        state = folder / ("weights.safetensors" if whole else "initial.safetensors")
+        module.load_state_dict(safetensors.torch.load_file(state))
+        if not whole:
             module = with_weights(module, _combine_shares(folder))
         return Trained(
             architecture,
@@ -69,6 +69,11 @@ def load_model(run: Path) -> Trained:
         )
     except (KeyError, OSError, RuntimeError, SafetensorError, msgspec.ValidationError) as error:
         raise DataError(f"The model in {folder} is damaged: {error}") from error
+
+
+def _save_state(path: Path, model: Trained, private: bool) -> None:
+    state = {name: each.contiguous().clone() for name, each in model.module.state_dict().items()}
+    write_atomically(path, safetensors.torch.save(state, _METADATA), private=private)
 
 
 def _describe(folder: Path, model: Trained, private: bool) -> None:

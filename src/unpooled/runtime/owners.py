@@ -1,47 +1,69 @@
 """Read the data of the owners that are here, before any party starts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from unpooled.data import readers
-from unpooled.data.dealing import deal, strata
+from unpooled.data import readers, synthetic
+from unpooled.data.dealing import deal, deal_columns, hold_out, strata
 from unpooled.data.holding import Holding
 from unpooled.data.labels import Labels
 from unpooled.data.sources import Arrays, Table
 from unpooled.job import Data, Job
 
 
-def read_holdings(
-    job: Job, hosted: Sequence[str], sources: Mapping[str, Any], notes: list[str]
-) -> dict[str, Holding]:
-    """`sources` stand in for the job's paths: a site's --data, or frames passed in Python."""
+@dataclass(frozen=True)
+class Inputs:
+    """What stands in for the job's paths: a site's --data, or objects passed in Python."""
+
+    data: Mapping[str, Any] = field(default_factory=dict)
+    tests: Mapping[str, Any] = field(default_factory=dict)
+    shared_test: Any = None
+    module: Any = None
+    synthetic: bool = False
+    source_code: bytes | None = None  # of model.source, as a site's policy approved it
+
+    def absent(self, job: Job) -> list[str]:
+        """The owners whose files are not on this machine."""
+        paths = {name: entry.data for name, entry in job.parties.items() if name not in self.data}
+        return [name for name, path in paths.items() if path and not path.exists()]
+
+
+def read_holdings(job: Job, hosted: Sequence[str], inputs: Inputs) -> dict[str, Holding]:
     if job.simulate:
-        whole = Holding("simulate", _read(job.simulate.data, job.data, "simulate", notes), job.data)
-        notes += whole.notes
-        hands = deal(
-            label_strata(whole.labels), len(job.owners), job.simulate.skew, job.training.seed
-        )
-        return {
-            owner: Holding(owner, whole.source.take(rows), job.data)
-            for owner, rows in zip(job.owners, hands)
-        }
+        return _simulated(job, job.simulate.data, job.simulate.skew)
+    absent = inputs.absent(job) if inputs.synthetic else []
     holdings = {}
     for owner in job.owners:
-        if owner in hosted:
-            settings = job.data_of(owner)
-            source = _read(sources.get(owner, job.parties[owner].data), settings, owner, notes)
-            holdings[owner] = Holding(owner, source, settings)
-    return holdings
+        if owner in hosted and owner not in absent:
+            entry, settings = job.parties[owner], job.data_of(owner)
+            source = _read(inputs.data.get(owner, entry.data), settings, f"the data of '{owner}'")
+            test = entry.test and inputs.tests.get(owner, entry.test)
+            test = None if test is None else _read(test, settings, f"the test rows of '{owner}'")
+            holdings[owner] = _holding(job, owner, source, test, settings)
+    if absent:
+        theirs, present = {owner: job.data_of(owner) for owner in absent}, list(holdings.values())
+        rows = synthetic.invent(theirs, present, job.training.seed)
+        tests = synthetic.invent(theirs, present, job.training.seed, test=True)
+        for owner, settings in theirs.items():
+            test = tests[owner] if job.parties[owner].test else None
+            # An example's repeated ids are copied too.
+            forgiving = settings.model_copy(update={"duplicates": "first"})
+            holdings[owner] = _holding(job, owner, rows[owner], test, forgiving)
+    return {owner: holdings[owner] for owner in job.owners if owner in holdings}
 
 
-def shared_test_rows(job: Job, hosted: Sequence[str], sources: Mapping[str, Any]) -> Any:
+def shared_test_rows(job: Job, hosted: Sequence[str], inputs: Inputs) -> Any:
     """Where the test rows that recipients may see are: data.test, or an IDX folder's own."""
+    if inputs.shared_test is not None:
+        return inputs.shared_test
     if job.data.test:
-        return job.data.test
+        return job.data.test if job.data.test.exists() or not inputs.synthetic else None
     entries = job.parties.items()
-    paths = [sources.get(name, entry.data) for name, entry in entries if name in hosted]
-    for path in [job.simulate.data] if job.simulate else filter(lambda p: p is not None, paths):
-        if found := readers.read_test_split(path):
+    sources = [inputs.data.get(name, entry.data) for name, entry in entries if name in hosted]
+    for source in [job.simulate.data] if job.simulate else sources:
+        if source is not None and (found := readers.read_test_split(source)):
             return found.x, found.y
     return None
 
@@ -50,8 +72,34 @@ def label_strata(labels: Labels) -> Any:
     return strata(labels.numbers() if labels.are_numbers() else labels.texts.to_numpy().astype(str))
 
 
-def _read(source: Any, settings: Data, owner: str, notes: list[str]) -> Table | Arrays:
-    rows = readers.read(source, settings, name=f"the data of '{owner}'")
-    if isinstance(rows, Table):
-        notes += rows.notes
-    return rows
+def _simulated(job: Job, path: Path, skew: str) -> dict[str, Holding]:
+    whole = Holding("simulate", _read(path, job.data, "simulate.data"), job.data)
+    count, settings = len(job.owners), job.data
+    parts: Sequence[Table | Arrays]
+    if settings.partition == "vertical":
+        parts, settings = deal_columns(whole, count)
+    else:
+        hands = deal(label_strata(whole.labels), count, skew, job.training.seed)
+        parts = [whole.source.take(rows) for rows in hands]
+    holdings = {
+        owner: _holding(job, owner, part, None, settings) for owner, part in zip(job.owners, parts)
+    }
+    holdings[job.owners[0]].notes[:0] = whole.notes
+    return holdings
+
+
+def _holding(
+    job: Job, owner: str, source: Table | Arrays, test: Table | Arrays | None, settings: Data
+) -> Holding:
+    if settings.partition == "vertical":
+        labelled = isinstance(source, Table) and source.find(settings.label or "") is not None
+        return Holding(owner, source, settings, test, labelled=labelled)
+    holding = Holding(owner, source, settings, test)
+    if test is None and settings.holdout:
+        kept, held = hold_out(len(holding.source), settings.holdout, job.training.seed)
+        return holding.with_rows(holding.source.take(kept), holding.source.take(held))
+    return holding
+
+
+def _read(source: Any, settings: Data, name: str) -> Table | Arrays:
+    return readers.read(source, settings, name=name)

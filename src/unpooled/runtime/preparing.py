@@ -1,38 +1,67 @@
-"""From owners' raw data to encoded examples under one schema."""
+"""From owners' raw data to encoded examples under one schema, by rows or by columns."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from unpooled.data import cells
 from unpooled.data.agreement import Terms, agree
-from unpooled.data.encoding import encode_examples
+from unpooled.data.alignment import Layout, align
+from unpooled.data.encoding import encode_examples, encode_features
 from unpooled.data.examples import Examples
 from unpooled.data.holding import Holding, drop_unlabelled
 from unpooled.data.merging import Draft
-from unpooled.data.reading import read_for
+from unpooled.data.reading import read_for, settled
 from unpooled.data.schema import Schema
-from unpooled.data.sources import Arrays, Table
+from unpooled.data.sources import Arrays, Table, notes_on
 from unpooled.errors import DataError
 from unpooled.job import Data
 from unpooled.methods import Engine, Method
 
+_OWNERS_HEARD = 20  # in a crowd, the notes of the first few stand for all
+
 
 @dataclass(frozen=True)
 class Prepared:
+    # In a vertical job a party that is not a recipient knows only its own columns.
     schema: Schema
-    draft: Draft
+    input_shape: tuple[int, ...]
+    columns: int
     total_rows: int
     rows: Mapping[str, int]
-    examples: Mapping[str, Examples]
-    conventions: dict[str, str]
+    holdings: Mapping[str, Holding]
+    own_schemas: Mapping[str, Schema]
+    agreed: Draft | Layout
+    examples: dict[str, Examples] = field(default_factory=dict)
+    tests: dict[str, Examples] = field(default_factory=dict)
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.agreed if isinstance(self.agreed, Layout) else None
+
+    @property
+    def notes(self) -> list[str]:
+        joint = [] if isinstance(self.agreed, Layout) else self.agreed.notes
+        heard = islice(self.holdings.values(), _OWNERS_HEARD)
+        return [*(note for own in heard for note in own.notes), *joint]
+
+    @property
+    def conventions(self) -> dict[str, str]:
+        """The decimal mark and date order, where all the tables here that show one agree."""
+        shown: dict[str, set[str]] = {}
+        for own in islice(self.holdings.values(), _OWNERS_HEARD):
+            if isinstance(own.source, Table):
+                found = cells.found_conventions(own.source, own.feature_names(), own.settings)
+                for key, value in found.items():
+                    shown.setdefault(key, set()).add(value)
+        return {key: values.pop() for key, values in shown.items() if len(values) == 1}
 
 
-def prepare(
-    method: Method, engine: Engine, holdings: Mapping[str, Holding], notes: list[str]
-) -> Prepared:
+def terms_of(method: Method) -> Terms:
     job = method.job
-    terms = Terms(
+    return Terms(
         method.leader,
         method.parties,
         method.owners,
@@ -40,29 +69,26 @@ def prepare(
         method.graph_for_all(),
         job.data,
         balanced=job.training.class_weights == "balanced",
+        scales_array_labels=job.model.kind != "torch" and job.training.learning_rate is None,
         one_source=job.simulate is not None,
+        seed=job.training.seed,
     )
-    results = engine.run(lambda party: agree(party, terms, holdings.get(party.name)))
-    examples = {
-        owner: encode_examples(own.source, results[owner].schema, own.settings, own.notes)
-        for owner, own in holdings.items()
-    }
-    agreed = results[engine.hosted[0]]
-    notes += agreed.draft.notes
-    notes += [note for own in list(holdings.values())[:20] for note in own.notes]
-    return Prepared(
-        agreed.schema,
-        agreed.draft,
-        agreed.total_rows,
-        agreed.rows,
-        examples,
-        _conventions(holdings),
-    )
+
+
+def prepare(method: Method, engine: Engine, holdings: Mapping[str, Holding]) -> Prepared:
+    by_rows = method.job.data.partition == "horizontal"
+    prepared = (_by_rows if by_rows else _by_columns)(method, engine, holdings)
+    for owner, own in prepared.holdings.items():
+        schema = prepared.own_schemas[owner]
+        prepared.examples[owner] = _encode(own, own.source, schema, own.settings)
+        if own.test:
+            prepared.tests[owner] = _encode(own, own.test, schema, settled(own.settings, schema))
+    return prepared
 
 
 def read_test(source: Any, prepared: Prepared, settings: Data, notes: list[str]) -> Examples:
     def encode(rows: Table | Arrays, settings: Data) -> Examples:
-        found = list(rows.notes) if isinstance(rows, Table) else []
+        found = notes_on(rows)
         labelled = drop_unlabelled(rows, settings, found)
         if not len(labelled):
             raise DataError(f"{rows.source} has no labelled rows to test on.")
@@ -73,13 +99,46 @@ def read_test(source: Any, prepared: Prepared, settings: Data, notes: list[str])
     return read_for(prepared.schema, source, settings, prepared.conventions, encode)
 
 
-def _conventions(holdings: Mapping[str, Holding]) -> dict[str, str]:
-    """The decimal mark and date order, where all the tables here that show one agree."""
-    shown: dict[str, set[str]] = {}
-    for own in list(holdings.values())[:20]:
-        if isinstance(own.source, Table):
-            for key, value in cells.found_conventions(
-                own.source, own.source.names, own.settings
-            ).items():
-                shown.setdefault(key, set()).add(value)
-    return {key: values.pop() for key, values in shown.items() if len(values) == 1}
+def _by_rows(method: Method, engine: Engine, holdings: Mapping[str, Holding]) -> Prepared:
+    terms = terms_of(method)
+    results = engine.run(lambda party: agree(party, terms, holdings.get(party.name)))
+    agreed = results[engine.hosted[0]]
+    shape = agreed.schema.input_shape
+    return Prepared(
+        agreed.schema,
+        shape,
+        len(agreed.schema.features) or math.prod(shape),
+        agreed.total_rows,
+        agreed.rows,
+        holdings,
+        {owner: results[owner].schema for owner in holdings},
+        agreed.draft,
+    )
+
+
+def _by_columns(method: Method, engine: Engine, holdings: Mapping[str, Holding]) -> Prepared:
+    terms = terms_of(method)
+    results = engine.run(
+        lambda party: align(party, terms, method.recipients, holdings.get(party.name))
+    )
+    layout = results[engine.hosted[0]].layout
+    own = {owner: Schema(layout.label, results[owner].own) for owner in holdings}
+    here = Schema(
+        layout.label, tuple(feature for each in own.values() for feature in each.features)
+    )
+    return Prepared(
+        next((each.whole for each in results.values() if each.whole), here),
+        (sum(layout.widths.values()),),
+        layout.columns,
+        layout.rows,
+        dict.fromkeys(layout.widths, layout.rows),
+        {owner: each for owner in holdings if (each := results[owner].holding)},
+        own,
+        layout,
+    )
+
+
+def _encode(own: Holding, rows: Table | Arrays, schema: Schema, settings: Data) -> Examples:
+    if own.labelled:
+        return encode_examples(rows, schema, settings, own.notes)
+    return Examples(encode_features(rows, schema, settings, own.notes))

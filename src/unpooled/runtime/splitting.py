@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from unpooled.data import cells, readers
-from unpooled.data.dealing import deal, hold_out
+from unpooled.data.dealing import deal, deal_columns, hold_out, with_id
 from unpooled.data.holding import Holding
-from unpooled.data.sources import Arrays, Table, quoted
-from unpooled.errors import DataError, JobError, suggestion
+from unpooled.data.sources import Arrays, Table
+from unpooled.errors import JobError
 from unpooled.job import Data
 from unpooled.job.tables import parse_skew
 from unpooled.runtime.files import write_atomically
@@ -32,37 +32,43 @@ def split(
         parse_skew(skew)
     except ValueError as error:
         raise JobError(f"--skew: {error}.") from None
-    rows = readers.read(source, settings)
-    holding = Holding("the source", rows, settings)
-    rows, survey = holding.source, holding.survey()
-    notes += [*getattr(rows, "notes", ()), *holding.notes]
+    holding = Holding("the source", readers.read(source, settings), settings)
+    rows, vertical = holding.source, settings.partition == "vertical"
+    notes += holding.notes
+    regression = settings.task == "regression" or (
+        holding.survey().looks_continuous and not settings.positive
+    )
+    if vertical or settings.id:
+        rows, settings = with_id(holding)
+        holding = Holding("the source", rows, settings)
     keys = settings.model_dump(mode="json", exclude_defaults=True, exclude=_LAYOUT_KEYS)
     if isinstance(rows, Table):
-        for name in settings.id:
-            if not rows.find(name):
-                raise DataError(
-                    f"{rows.source} has no column {quoted(name)}. {suggestion(name, rows.names)}"
-                )
-        keys = {**cells.found_conventions(rows, rows.names, settings), **keys}
+        keys = {**cells.found_conventions(rows, holding.feature_names(), settings), **keys}
     if len(settings.id) == 1:
         keys["id"] = settings.id[0]
 
     test = readers.read_test_split(source)
     kept, held = hold_out(len(rows), 0 if test else _TEST_SHARE, seed)
-    hands = deal(label_strata(holding.labels)[kept], owners, skew, seed)
-    parts = {f"owner-{number}": rows.take(kept[hand]) for number, hand in enumerate(hands, 1)}
+    parts: list[Table | Arrays]
+    if vertical:
+        if skew != "iid":
+            raise JobError("--skew is for splitting by rows.")
+        # Each owner keeps its rows in an order of its own, as real ones do.
+        shuffle = np.random.default_rng([seed, 6]).permutation
+        parts = [table.take(shuffle(kept)) for table in deal_columns(holding, owners)[0]]
+    else:
+        hands = deal(label_strata(holding.labels)[kept], owners, skew, seed)
+        parts = [rows.take(kept[hand]) for hand in hands]
     suffix = ".csv" if isinstance(rows, Table) else ".npz"
-    files = {name + suffix: _content(part) for name, part in parts.items()}
+    names = [f"owner-{number}" for number in range(1, owners + 1)]
+    files = {name + suffix: _content(part) for name, part in zip(names, parts)}
     if test or len(held):
         files["test" + suffix], keys["test"] = _content(test or rows.take(held)), "test" + suffix
-    regression = settings.task == "regression" or (
-        survey.looks_continuous and not settings.positive
-    )
     job = (
         toml_table("data", {"partition": settings.partition, **keys})
         + toml_table("model", {"kind": "linear" if regression else "logistic"})
-        + toml_table("method", {"name": "secagg"})
-        + "".join(toml_table(("parties", name), {"data": name + suffix}) for name in parts)
+        + toml_table("method", {"name": "aby3" if vertical else "secagg"})
+        + "".join(toml_table(("parties", name), {"data": name + suffix}) for name in names)
     )
     write_new_files(out, {**files, "job.toml": job.rstrip() + "\n"})
     return out / "job.toml"

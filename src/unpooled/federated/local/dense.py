@@ -63,11 +63,12 @@ class DenseTraining(LocalTraining):
         kept = 2 if schedule.optimizer == "adam" else int(schedule.momentum > 0)
         moments = np.zeros((kept, self._size), np.float32)
         loss, total = dense_kernel.LOSSES.index(self._objective.loss), 0.0
+        batch_size = schedule.batch_for(examples.rows)
         dense_kernel.load_layers(request.weights, self._widths, layers)
         for epoch in range(schedule.epochs):
             order = schedule.order(examples.rows, *request.order, epoch)
-            steps = epoch * -(-examples.rows // schedule.batch_size)
-            settings = loss, schedule.batch_size, steps, request.rate, schedule.momentum
+            steps = epoch * -(-examples.rows // batch_size)
+            settings = loss, batch_size, steps, request.rate, schedule.momentum
             total += dense_kernel.train_epoch(
                 forms[0], forms[1], labels, order, self._widths, layers, moments, settings
             )

@@ -33,8 +33,10 @@ def trace(module: nn.Module, shape: tuple[int, ...], *, training: bool) -> Graph
 
     features = torch.zeros(shape)
     try:
+        # The forward pass alone comes first, since its operations can be traced to their layers.
+        graph = Translation(_record(forward, weights, features), list(weights), []).graph()
         if not training:
-            return Translation(_record(forward, weights, features), list(weights), []).graph()
+            return graph
         outputs = forward(weights, features)
         traced = _record(forward_and_back, weights, features, torch.zeros_like(outputs))
         return Translation(traced, list(weights), trained).graph()

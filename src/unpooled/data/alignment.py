@@ -1,0 +1,187 @@
+"""Owners of different columns line up their rows, and each encodes its own columns.
+
+1. Each tells the leader its column names and whether it has the label.
+2. The label's owner leads a private intersection of ids, for training and then for test rows.
+3. Each scales its own columns by its own matched rows. All parties learn the widths and the
+   label's form, and only the model's recipients learn the scales and categories.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from unpooled.crypto.psi import intersect
+from unpooled.data import merging
+from unpooled.data.agreement import Terms, announce, schema_alone, verdict
+from unpooled.data.dealing import hold_out
+from unpooled.data.holding import Holding, Survey
+from unpooled.data.ids import NO_MATCH_HINT, keyed_rows
+from unpooled.data.schema import Feature, Label, Schema
+from unpooled.data.sources import Arrays, Table, column_key, quoted
+from unpooled.errors import BadMessage, DataError, listing, suggestion
+from unpooled.net import Party, lead_and_follow
+
+
+class _Heading(msgspec.Struct, frozen=True):
+    columns: list[str]
+    ignored: list[str]
+    labelled: bool
+
+
+class _Part(msgspec.Struct, frozen=True):
+    rows: int
+    test_rows: int
+    columns: int
+    width: int
+    label: Label | None
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """What all parties know of the joint table."""
+
+    label_owner: str
+    label: Label
+    rows: int
+    test_rows: int
+    columns: int
+    widths: dict[str, int]  # by owner, in the order of the model's inputs
+
+
+@dataclass(frozen=True)
+class Aligned:
+    layout: Layout
+    holding: Holding | None  # an owner's matched rows, in the common order
+    own: tuple[Feature, ...]
+    whole: Schema | None  # at a recipient
+
+
+def align(
+    party: Party, terms: Terms, recipients: Sequence[str], holding: Holding | None
+) -> Aligned:
+    def lead(step: partial[None]) -> partial[None] | None:
+        return step if party.name == terms.leader else None
+
+    _, hub = lead_and_follow(
+        party, lead(partial(_find_label_owner, terms)), partial(_show_heading, terms, holding)
+    )
+    assert hub is not None
+    own = Schema(Label("regression"))
+    if holding:
+        holding = _matched(party, terms, hub, holding)
+        if len(holding.source):
+            own, draft = schema_alone(holding, terms)
+            holding.notes += draft.notes
+    _, layout = lead_and_follow(
+        party, lead(partial(_lay_out, terms, hub)), partial(_show_part, terms, holding, own)
+    )
+    assert layout is not None
+    for name in recipients if holding else ():
+        if name != party.name:
+            party.tell(name, "scales", own.features)
+    whole = None
+    if party.name in recipients:
+        parts = [
+            own.features
+            if owner == party.name
+            else party.hear(owner, "scales", tuple[Feature, ...])
+            for owner in terms.owners
+        ]
+        whole = Schema(layout.label, tuple(feature for part in parts for feature in part))
+        if whole.input_shape != (sum(layout.widths.values()),):
+            raise BadMessage("The owners' columns do not add up to the agreed width.")
+    return Aligned(layout, holding, own.features, whole)
+
+
+def _show_heading(terms: Terms, holding: Holding | None, party: Party) -> str:
+    if holding:
+        table, settings = _table(holding.source), holding.settings
+        ignored = [name for name in settings.ignore if table.find(name)]
+        party.tell(
+            terms.leader, "heading", _Heading(holding.feature_names(), ignored, holding.labelled)
+        )
+    return verdict(party, terms.leader, "label owner", list[str])[0]
+
+
+def _find_label_owner(terms: Terms, party: Party) -> None:
+    headings = {owner: party.hear(owner, "heading", _Heading) for owner in terms.owners}
+
+    def decide() -> list[str]:
+        label = terms.settings.label or ""
+        holders = [owner for owner, heading in headings.items() if heading.labelled]
+        if len(holders) != 1:
+            names = [name for heading in headings.values() for name in heading.columns]
+            raise DataError(
+                f"Exactly one owner must have the label {quoted(label)}, but "
+                + (
+                    f"{listing(holders)} do."
+                    if holders
+                    else f"none does. {suggestion(label, names)}"
+                )
+            )
+        _require_distinct_columns(headings)
+        surveys = {
+            owner: Survey(0, dict.fromkeys(heading.columns, "empty"), heading.ignored)
+            for owner, heading in headings.items()
+        }
+        merging.check_names(surveys, terms.settings)
+        return holders
+
+    announce(party, terms.parties, "label owner", decide)
+
+
+def _require_distinct_columns(headings: Mapping[str, _Heading]) -> None:
+    holders: dict[str, str] = {}
+    for owner, heading in headings.items():
+        for name in heading.columns:
+            if (first := holders.setdefault(column_key(name), owner)) != owner:
+                raise DataError(
+                    f"Both '{first}' and '{owner}' have a column {quoted(name)}. Rename or remove "
+                    "one of them, or list it in data.ignore."
+                )
+
+
+def _matched(party: Party, terms: Terms, hub: str, holding: Holding) -> Holding:
+    def common(source: Table | Arrays) -> Table:
+        table, keys = keyed_rows(_table(source), holding.settings, holding.notes)
+        return table.take(np.array(intersect(party, hub, terms.owners, keys), np.int64))
+
+    rows = common(holding.source)
+    if holding.test is not None:
+        return holding.with_rows(rows, common(holding.test))
+    kept, held = hold_out(len(rows), holding.settings.holdout, terms.seed)
+    return holding.with_rows(rows.take(kept), rows.take(held))
+
+
+def _show_part(terms: Terms, holding: Holding | None, own: Schema, party: Party) -> Layout:
+    if holding:
+        sizes = len(holding.source), len(holding.test or ()), len(own.features), own.input_shape[0]
+        party.tell(terms.leader, "part", _Part(*sizes, own.label if holding.labelled else None))
+    return verdict(party, terms.leader, "layout", Layout)
+
+
+def _lay_out(terms: Terms, hub: str, party: Party) -> None:
+    parts = {owner: party.hear(owner, "part", _Part) for owner in terms.owners}
+    first = parts[hub]
+    if first.label is None or len({(part.rows, part.test_rows) for part in parts.values()}) > 1:
+        raise BadMessage("The owners disagree about how many rows they have in common.")
+    label = first.label
+
+    def decide() -> Layout:
+        if not first.rows:
+            raise DataError(f"The owners have no id in common. {NO_MATCH_HINT}")
+        columns = sum(part.columns for part in parts.values())
+        if not columns:
+            raise DataError("No column is left to learn from at any owner.")
+        widths = {owner: part.width for owner, part in parts.items()}
+        return Layout(hub, label, first.rows, first.test_rows, columns, widths)
+
+    announce(party, terms.parties, "layout", decide)
+
+
+def _table(source: Table | Arrays) -> Table:
+    if isinstance(source, Arrays):
+        raise DataError(f"{source.source} has no ids to match. A vertical job needs tables.")
+    return source

@@ -1,0 +1,62 @@
+"""Joint prediction from a shared model. Only the asker gets the outputs."""
+
+import msgspec
+import numpy as np
+
+from unpooled.data.examples import Examples
+from unpooled.mpc.fixed import Fixed, decode
+from unpooled.mpc.learning.evaluation import Evaluator, Sources
+from unpooled.mpc.learning.graph import Graph
+from unpooled.mpc.learning.inputs import Block, assemble, provide
+from unpooled.mpc.learning.training import Sharing
+from unpooled.mpc.protocols import PROTOCOLS
+from unpooled.net import Party
+
+
+class Query(msgspec.Struct, frozen=True):
+    """All that is public about it."""
+
+    sharing: Sharing
+    asker: str
+    features: list[Block]
+    rows: int
+    batch_size: int
+    input_shape: tuple[int, ...]
+    outputs: int
+    graph: Graph
+
+
+class Held(msgspec.Struct, frozen=True):
+    share: dict[str, np.ndarray] | None
+    examples: Examples | None
+
+
+class Answer(msgspec.Struct, frozen=True):
+    outputs: np.ndarray | None = None
+
+
+def predict(party: Party, query: Query, held: Held | None) -> Answer:
+    sharing, kind = query.sharing, PROTOCOLS[query.sharing.protocol]
+    supply = held.examples.flat_features if held and held.examples else None
+    if party.name not in sharing.computing:
+        client = kind.client(party, sharing.computing)
+        if supply:
+            provide(client, party.name, query.features, supply, sharing.fraction)
+        if party.name != query.asker:
+            return Answer()
+        return Answer(decode(client.obtain((query.rows, query.outputs)), sharing.fraction))
+
+    assert held is not None and held.share is not None
+    protocol = kind.join(party, sharing.computing)
+    weights = {
+        name: Fixed.encoded(protocol, protocol.restore(stored), sharing.fraction)
+        for name, stored in held.share.items()
+    }
+    features = assemble(protocol, party.name, query.features, supply, sharing.fraction)
+    evaluate, size, outputs = Evaluator(query.graph), query.batch_size, []
+    for start in range(0, query.rows, size):
+        # The last batch is filled up with repeats, whose outputs are never opened.
+        batch = features[np.minimum(np.arange(start, start + size), query.rows - 1)]
+        shaped = batch.rearrange(lambda values: values.reshape(size, *query.input_shape))
+        outputs.append(evaluate(Sources(shaped, weights))[0])
+    return Answer(Fixed.join(np.concatenate, outputs)[: query.rows].reveal([query.asker]))

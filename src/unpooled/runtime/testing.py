@@ -1,0 +1,52 @@
+"""Score a model on the owners' own test rows, without pooling them."""
+
+import numpy as np
+
+from unpooled.crypto.secure_sum import Sum, Words
+from unpooled.data.agreement import add_up
+from unpooled.methods import Engine, Method, Outcome, Task
+from unpooled.models import scoring
+from unpooled.models.metrics import Metrics, measure
+from unpooled.models.trained import outputs_of
+from unpooled.net import Array, Party
+from unpooled.runtime.preparing import Prepared, terms_of
+
+
+def score_at_owners(
+    method: Method, engine: Engine, prepared: Prepared, task: Task, outcome: Outcome
+) -> Metrics:
+    if not method.testers:
+        return {}
+    label = prepared.schema.label
+    if layout := prepared.layout:
+        if not layout.test_rows:
+            return {}
+        outputs = method.predict_jointly(
+            engine, task, outcome, prepared.tests, layout.test_rows, layout.label_owner
+        )
+        if outputs is None:
+            return {}
+        return measure(label, outputs, prepared.tests[layout.label_owner].labels())
+
+    def own_tally(owner: str) -> Array:
+        rows = prepared.tests.get(owner)
+        if rows is None or outcome.module is None:
+            return np.zeros(scoring.tally_length(label), np.uint64)
+        outputs = outputs_of(outcome.module, rows, task.architecture.objective.outputs)
+        return scoring.tally(label, outputs, rows.labels())
+
+    if not method.sums_tests:
+        # Too few owners test for a sum to hide them, so each keeps its result.
+        tallies = [own_tally(owner) for owner in prepared.tests]
+        return scoring.from_tally(label, np.sum(tallies, axis=0)) if tallies else {}
+    terms = terms_of(method)
+    job = Sum("test scores", terms.graph, Words(scoring.tally_length(label)))
+
+    def take_part(party: Party) -> Metrics:
+        value = (lambda: own_tally(party.name)) if party.name in prepared.holdings else None
+        kind = dict[str, float | None]
+        return add_up(
+            party, terms, job, value, lambda total: scoring.from_tally(label, total), kind
+        )
+
+    return engine.run(take_part)[engine.hosted[0]]

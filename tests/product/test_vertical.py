@@ -1,0 +1,118 @@
+"""Owners of different columns."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from support import customers, cut, report_of, weights_of, write_data, write_job
+
+FULL_BATCHES = {"epochs": 12, "batch_size": 10_000, "learning_rate": 0.5}
+COLUMNS = {"shop": ["age", "income"], "bank": ["balance", "y"], "insurer": ["colour"]}
+
+
+def by_columns(table, missing=0.1):
+    """Each owner's columns in an order of its own, and the rows that all of them have."""
+    owners = {
+        name: table.select("key", *columns).sample(fraction=1 - missing, shuffle=True, seed=seed)
+        for seed, (name, columns) in enumerate(COLUMNS.items())
+    }
+    common = set.intersection(*(set(rows["key"]) for rows in owners.values()))
+    return owners, table.filter(pl.col("key").is_in(common))
+
+
+def vertical_job(folder, owners, data=None, **keys):
+    data = {"partition": "vertical", "id": "key", **(data or {})}
+    return write_job(folder, owners, method="aby3", data=data, training=FULL_BATCHES, **keys)
+
+
+def test_the_model_is_the_pooled_one_on_exactly_the_common_rows(cli, tmp_path):
+    owners, common = by_columns(customers(500).with_row_index("key"))
+    owners["shop"] = (
+        owners["shop"].with_columns(pl.col("key").cast(str).str.zfill(6)).rename({"key": "card"})
+    )
+    job = vertical_job(tmp_path, owners, parties={"shop": {"id": "card"}})
+    cli("run", job, "--out", tmp_path / "run")
+    pooled = write_job(
+        tmp_path / "rows",
+        cut(common.drop("key"), 2),
+        training=FULL_BATCHES | {"rounds": 12, "epochs": 1},
+    )
+    cli("run", pooled, "--out", tmp_path / "pooled")
+    report = report_of(tmp_path / "run")
+    assert report["rows"] == len(common) < 400
+    np.testing.assert_allclose(
+        weights_of(tmp_path / "run"), weights_of(tmp_path / "pooled"), atol=1e-4
+    )
+    for party, seen in report["guarantee"]["reveals"].items():
+        assert any("matched ids" in item for item in seen)
+        assert any("even where a third lacks them" in item for item in seen) == (party == "bank")
+
+
+def test_test_rows_are_scored_jointly_and_only_recipients_learn_the_scales(cli, tmp_path):
+    table = customers(800).with_row_index("key")
+    (owners, _), (tests, common) = by_columns(table[:500]), by_columns(table[500:])
+    paths = {
+        name: {"test": write_data(tmp_path / f"t{name}", rows).name} for name, rows in tests.items()
+    }
+    keys = {"parties": paths, "privacy": {"recipients": ["shop"]}, "servers": ["s1", "s2"]}
+    run, seen = tmp_path / "run", tmp_path / "seen"
+    cli("run", vertical_job(tmp_path, owners, **keys), "--out", run, "--transcript", seen)
+    cli("predict", run, write_data(tmp_path / "common", common), "--out", tmp_path / "p.csv")
+    auc = roc_auc_score(common["y"], pl.read_csv(tmp_path / "p.csv")["p_yes"])
+    assert report_of(run)["metrics"]["auc"] == pytest.approx(auc, abs=1e-3) and auc > 0.85
+    assert {file.parent.name for file in seen.glob("*/*") if b"green" in file.read_bytes()} == {
+        "shop"
+    }
+
+
+def test_an_owner_may_have_the_label_alone_and_the_model_may_stay_shared(cli, tmp_path):
+    table = customers(400).with_row_index("key")
+    owners = {"labels": table.select("key", "y"), "features": table.drop("y")}
+    job = vertical_job(tmp_path, owners, {"holdout": 0.25}, privacy={"recipients": []})
+    cli("run", job, "--out", tmp_path / "run")
+    report = report_of(tmp_path / "run")
+    assert report["rows"] == 300 and report["metrics"]["auc"] > 0.85
+    cli("predict", tmp_path / "run", tmp_path / "features.csv", "--out", tmp_path / "p.csv")
+    assert roc_auc_score(table["y"], pl.read_csv(tmp_path / "p.csv")["p_yes"]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda rows: rows.with_columns(key="C-" + pl.col("key").cast(str)), "no id in common"),
+        (lambda rows: pl.concat([rows, rows[:1]]), "data.duplicates"),
+        (lambda rows: rows.with_columns(y=1), "Exactly one owner must have the label"),
+        (lambda rows: rows.with_columns(balance=1), "have a column 'balance'"),
+        (lambda rows: rows.drop("key"), "'key'"),
+    ],
+    ids=["I4", "I1", "two labels", "shared column", "no id"],
+)
+def test_owners_that_cannot_be_lined_up(cli, tmp_path, change, cause):
+    owners, _ = by_columns(customers(50).with_row_index("key"))
+    job = vertical_job(tmp_path, owners | {"shop": change(owners["shop"])})
+    assert cause in cli("run", job, "--out", tmp_path / "run", status=2)
+    assert not (tmp_path / "run").exists()
+
+
+def test_split_by_columns_makes_a_job_and_federated_methods_refuse_it(cli, tmp_path):
+    source, out = write_data(tmp_path / "all", customers(300)), tmp_path / "cut"
+    cli("split", source, "--label", "y", "--parties", 2, "--by", "columns", "--out", out)
+    first, second = (pl.read_csv(out / f"owner-{number}.csv") for number in (1, 2))
+    assert (first.columns, second.columns) == (
+        ["row", "age", "income", "y"],
+        ["row", "balance", "colour"],
+    )
+    assert sorted(first["row"]) == sorted(second["row"]) != first["row"].to_list()
+    cli("run", out / "job.toml", "--out", tmp_path / "run", "--set", "training.epochs=20")
+    assert report_of(tmp_path / "run")["metrics"]["auc"] > 0.85
+    said = cli(
+        "run", out / "job.toml", "--out", tmp_path / "x", "--set", "method.name=secagg", status=2
+    )
+    assert "Use aby3" in said
+
+
+def test_simulated_owners_of_columns(cli, tmp_path):
+    simulate = {"data": write_data(tmp_path / "all", customers(200)).name, "parties": 4}
+    job = vertical_job(tmp_path, {}, {"id": []}, simulate=simulate)
+    assert "200 matched rows of shape (6,)" in cli("check", job)
