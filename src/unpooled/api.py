@@ -17,10 +17,10 @@ from unpooled.job.loading import place_keys
 from unpooled.methods import CATALOGUE
 from unpooled.models.trained import Trained
 from unpooled.runtime.conduct import rehearse
-from unpooled.runtime.files import read_json, write_atomically
 from unpooled.runtime.listener import Listener
 from unpooled.runtime.model_files import load_model
 from unpooled.runtime.owners import Inputs
+from unpooled.storage.files import read_json, write_atomically
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -121,11 +121,12 @@ def run(
     *,
     transcript: PathLike | None = None,
     synthetic: bool = False,
+    resume: bool = False,
     **keys: Any,
 ) -> Run:
     """Rehearse a job file, as `unpooled run` does. Other keywords change the job's keys."""
     loaded = load_job(Path(job), edit=lambda tables: place_keys(tables, keys, _method_options()))
-    return _rehearse(loaded, out, transcript, Inputs(synthetic=synthetic))
+    return _rehearse(loaded, out, transcript, Inputs(synthetic=synthetic), resume)
 
 
 def load(folder: PathLike) -> Run:
@@ -141,12 +142,18 @@ class _Logging(Listener):
         warnings.warn(text, stacklevel=2)
 
 
-def _rehearse(job: Job, out: PathLike | None, transcript: PathLike | None, inputs: Inputs) -> Run:
+def _rehearse(
+    job: Job,
+    out: PathLike | None,
+    transcript: PathLike | None,
+    inputs: Inputs,
+    resume: bool = False,
+) -> Run:
     # Without `out`, the folder lasts as long as the Run does.
     scratch = tempfile.TemporaryDirectory(prefix="unpooled-")
     path = Path(scratch.name, "run") if out is None else Path(out).absolute()
     copies = None if transcript is None else Path(transcript)
-    finished = Run(path, *rehearse(job, path, _Logging(), copies, inputs))
+    finished = Run(path, *rehearse(job, path, _Logging(), copies, inputs, resume))
     finished._scratch = scratch
     return finished
 

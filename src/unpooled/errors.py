@@ -8,6 +8,8 @@ class Error(Exception):
     """The base of all errors. The message gives the cause and, where there is one, the fix."""
 
     exit_status = 2
+    # What other sites may be told. Messages can quote data, so by default that is the kind alone.
+    shareable: str | None = None
 
 
 class JobError(Error):
@@ -18,11 +20,27 @@ class DataError(Error):
     """An owner's data cannot be read, or does not fit the job or the other owners' data."""
 
 
-class Diverged(Error):
+class _Public(Error):
+    """An error whose message holds nothing that is private to a site."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.shareable = message
+
+
+class Disagreement(DataError, _Public):
+    """The owners' data does not fit together, as the leader found and told everyone."""
+
+
+class Refusal(Error):
+    """The site's own policy does not allow the job."""
+
+
+class Diverged(_Public):
     """Training left the range in which its numbers mean anything."""
 
 
-class PartyError(Error):
+class PartyError(_Public):
     """Another party failed, vanished or broke the protocol."""
 
     exit_status = 3

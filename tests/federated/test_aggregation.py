@@ -19,18 +19,21 @@ def mean_of(kind, updates, weights, quorum=None, outages=(), order=1, workers=No
     shares = {f"o{n}": weight / sum(weights) for n, weight in enumerate(weights)}
     owners, length, quorum = list(shares), updates.shape[1], quorum or len(weights)
     aggregation = (
-        Masked(design_graph(len(owners), 0, quorum, 1))
-        if kind == "masked"
-        else Plain(quorum, shares)
+        Masked(design_graph(len(owners), 0, quorum, 1)) if kind == "masked" else Plain(quorum)
     )
 
     def program(party):
         if party.name == "server":
-            total, arrived = aggregation.total(party, "round 1", MODEL, length, owners)
+            total, arrived = aggregation.total(party, "round 1", MODEL, length, shares)
             return total / sum(shares[name] for name in arrived)
-        send = aggregation.sender(party, "server", length, shares[party.name])
+        send = aggregation.sender(party, "server", length)
         with suppress(LinkCut):
-            send("round 1", MODEL, lambda: updates[owners.index(party.name)].astype(np.float32))
+            send(
+                "round 1",
+                MODEL,
+                shares[party.name],
+                lambda: updates[owners.index(party.name)].astype(np.float32),
+            )
 
     return play(["server", *owners[::order]], program, outages, workers)["server"]
 

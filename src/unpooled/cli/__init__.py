@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from unpooled.cli import catalogue, demo, exporting, inspecting, running, starting
+from unpooled.cli import catalogue, demo, exporting, inspecting, running, sites, starting
 from unpooled.cli.console import say_error
 from unpooled.errors import Error
 
@@ -24,6 +24,8 @@ for command in (
     inspecting.check,
     inspecting.stats,
     running.run,
+    sites.keygen,
+    sites.party,
     running.predict,
     exporting.export,
     catalogue.methods,

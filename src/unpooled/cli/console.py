@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 def say(text: str = "", file: TextIO | None = None) -> None:
     shown = (each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
-    print("".join(shown), file=file, flush=True)
+    print("".join(shown) + "\n", end="", file=file, flush=True)  # one write, as threads share it
 
 
 def say_note(text: str) -> None:

@@ -38,8 +38,8 @@ def export(
         raise JobError(f"--out is inside {run / 'model'}, the run's own copy. Name another file.")
 
     from unpooled.models.export import export_model
-    from unpooled.runtime.files import write_atomically
     from unpooled.runtime.model_files import load_model
+    from unpooled.storage.files import write_atomically
 
     model = load_model(run)
     if format == "xgboost":

@@ -3,39 +3,89 @@
 from __future__ import annotations
 
 import json
+import sys
 import textwrap
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unpooled.cli.console import say, say_note, say_table, say_warning
-from unpooled.cli.options import JobFile, Overrides
-from unpooled.errors import DataError, listing
+from unpooled.cli.options import DataFile, JobFile, KeyFile, Overrides, PartyName, PolicyFile
+from unpooled.errors import DataError, JobError, PartyError, listing
 
 if TYPE_CHECKING:
     from unpooled.data.statistics import Summary
+    from unpooled.job import Job
     from unpooled.methods import Guarantee, Method
+    from unpooled.runtime.host import Host
+    from unpooled.runtime.site.post import Post
 
 _OWNERS_SHOWN = 10
 
 
-def check(job: JobFile, overrides: Overrides = None) -> None:
-    """Check the job and the data that is here, and say what would be disclosed to whom."""
+def check(
+    job: JobFile,
+    name: PartyName = None,
+    key: KeyFile = None,
+    data: DataFile = None,
+    policy: PolicyFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Check the job and the data that is here, and say what would be disclosed to whom.
+
+    With --name and --key, also check the certificates and the connections to the other sites.
+    """
     from unpooled.job import load_job
     from unpooled.methods import arrange
 
-    method = arrange(load_job(job, overrides or ()))
+    loaded = load_job(job, overrides or ())
+    post = _post(loaded, name, key, data, policy)
+    if not post:
+        _check_data(arrange(loaded), None)
+        return
+    from unpooled.runtime.listener import Listener
+    from unpooled.runtime.site.session import Site
 
+    site = Site(post, "check", Listener())
+    with site.session():
+        _check_data(post.method, post)
+        say("Waiting for the other sites, which must be running `check` or `party`.")
+        problems = site.links.probe(loaded.network.wait or loaded.network.timeout)
+    for peer, problem in problems.items():
+        if not problem:
+            say(f"Connected to '{peer}': its certificate and its job are the same as here.")
+    if any(problems.values()):
+        raise PartyError(" ".join(filter(None, problems.values())))
+
+
+def _post(
+    job: Job, name: str | None, key: Path | None, data: Path | None, policy: Path | None
+) -> Post | None:
+    from unpooled.cli.sites import allow_own_files, introduce
+    from unpooled.runtime.site.post import take_post
+
+    if not (name and key):
+        if name or key or data or policy:
+            raise JobError("A site needs both --name and --key.")
+        return None
+    post = take_post(job, name, key, data, policy)
+    allow_own_files(post)
+    introduce(post)
+    return post
+
+
+def _check_data(method: Method, post: Post | None) -> None:
     from unpooled.methods.disclosures import whole_guarantee
     from unpooled.runtime.inspecting import understand
-    from unpooled.runtime.modelling import initial_model
     from unpooled.runtime.owners import Inputs, read_holdings, shared_test_rows
     from unpooled.runtime.preparing import prepare, read_test
     from unpooled.runtime.rehearsal import Rehearsal
 
     inputs = Inputs()
-    absent = inputs.absent(method.job)
-    if len(absent) == len(method.owners):
+    absent = [o for o in method.owners if o != post.name] if post else inputs.absent(method.job)
+    if not post and len(absent) == len(method.owners):
         paths = (method.job.parties[owner].data for owner in absent)
         raise DataError(f"No owner's data is here: there is no {listing(paths)}.")
     holdings = read_holdings(method.job, [o for o in method.owners if o not in absent], inputs)
@@ -44,11 +94,15 @@ def check(job: JobFile, overrides: Overrides = None) -> None:
         lines = [(u.column, u.meaning, f"{u.missing:,}", u.disclosed) for u in understand(holding)]
         say_table([("Column", "Read as", "Missing", "Disclosed"), *lines], indent=2)
         say()
+    if post and post.policy and post.name in holdings:
+        post.policy.check_columns(holdings[post.name].used_columns())
     notes = method.notes + [note for own in holdings.values() for note in own.notes]
     agreed = None
     if absent:
         notes.append(f"Not here, and so not checked: the data of {listing(absent)}.")
     else:
+        from unpooled.runtime.modelling import initial_model
+
         prepared = prepare(method, Rehearsal(method.parties), holdings)
         if (test := shared_test_rows(method.job, method.parties, inputs)) is not None:
             read_test(test, prepared, method.job.data, notes)
@@ -79,24 +133,41 @@ def say_guarantee(method: Method, guarantee: Guarantee) -> None:
 
 def stats(
     job: JobFile,
+    name: PartyName = None,
+    key: KeyFile = None,
+    data: DataFile = None,
+    policy: PolicyFile = None,
+    audit: Annotated[Path | None, typer.Option(metavar="FILE", help="A site's audit log.")] = None,
     overrides: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with bin edges.")] = False,
 ) -> None:
     """Joint counts, means, spreads, missing rates and histograms by secure sum."""
     import msgspec
 
+    from unpooled.cli.watching import watching
     from unpooled.job import load_job
     from unpooled.methods import arrange
     from unpooled.runtime.inspecting import summarise
     from unpooled.runtime.owners import Inputs, read_holdings
     from unpooled.runtime.rehearsal import Rehearsal
+    from unpooled.runtime.site.session import Site
 
-    method = arrange(load_job(job, [*(overrides or ()), "data.holdout=0"]))
+    loaded = load_job(job, [*(overrides or ()), "data.holdout=0"])
+    with redirect_stdout(sys.stderr):
+        post = _post(loaded, name, key, data, policy)
+    method = post.method if post else arrange(loaded)
     for warning in method.warnings:
         say_warning(warning)
     notes: list[str] = []
-    holdings = read_holdings(method.job, method.parties, Inputs())
-    rows, summaries = summarise(method, Rehearsal(method.parties), holdings, notes)
+    with ExitStack() as stack:
+        host: Host = Rehearsal(method.parties)
+        if post:
+            host = Site(post, "stats", stack.enter_context(watching("stats")), audit)
+            stack.enter_context(host.session())
+        rows, summaries = summarise(
+            method, host, read_holdings(method.job, host.hosted, Inputs()), notes
+        )
+        host.record("counts, means, spreads, missing rates and histograms over all owners")
     for note in dict.fromkeys(notes):
         say_note(note)
     if as_json:

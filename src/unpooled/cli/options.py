@@ -17,3 +17,11 @@ DataKeys = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Say how to read it, such as data.decimal=,"),
 ]
+Transcripts = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Save every byte that each party receives.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in RUN.")]
+PartyName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="This site's party.")]
+KeyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")]
+DataFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Its data, if not the job's.")]
+PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="This site's own rules.")]

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from unpooled.cli.console import figures, say, say_note
-from unpooled.cli.options import DataKeys, JobFile, Overrides, RunFolder
-from unpooled.errors import JobError
+from unpooled.cli.options import DataKeys, JobFile, Overrides, Resume, RunFolder, Transcripts
+from unpooled.errors import JobError, listing
 
 
 def run(
@@ -15,9 +15,8 @@ def run(
     out: Annotated[Path, typer.Option(metavar="RUN", help="A folder for the results.")],
     overrides: Overrides = None,
     engine: Annotated[Literal["local"], typer.Option(help="Where the parties run.")] = "local",
-    transcript: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save every byte that each party receives.")
-    ] = None,
+    transcript: Transcripts = None,
+    resume: Resume = False,
     synthetic: Annotated[
         bool, typer.Option("--synthetic", help="Invent rows for owners whose files are not here.")
     ] = False,
@@ -36,7 +35,7 @@ def run(
 
     keep_freed_memory()
     with watching(loaded.method.name) as listener:
-        report, _ = rehearse(loaded, out, listener, transcript, Inputs(synthetic=synthetic))
+        report, _ = rehearse(loaded, out, listener, transcript, Inputs(synthetic=synthetic), resume)
     summarise(report, out)
 
 
@@ -48,6 +47,8 @@ def summarise(report: dict[str, Any], out: Path) -> None:
     )
     if report["metrics"]:
         say(f"Test: {figures(report['metrics'])}")
+    if report["dropped"]:
+        say(f"Missed a round or more: {listing(report['dropped'])}")
     say(f"Who learnt what: {out / 'report.html'}")
 
 
@@ -60,8 +61,9 @@ def predict(
 ) -> None:
     """Score raw rows with a run's model."""
     from unpooled.job.loading import data_settings
-    from unpooled.runtime.files import read_json, write_for_spreadsheets
     from unpooled.runtime.model_files import load_model
+    from unpooled.runtime.spreadsheets import write_for_spreadsheets
+    from unpooled.storage.files import read_json
 
     if out.resolve() == file.resolve():
         raise JobError(f"--out would overwrite the rows in {file}. Name another file.")

@@ -3,21 +3,24 @@
 1. Each says what columns it has, and the leader settles their types and the task.
 2. Each lists its common categories and its classes, where the job does not declare them.
 3. Means and variances come from one secure sum.
+
+An owner that joins later, or a run that resumes, takes the schema as it stands.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from unpooled.crypto.secure_sum import Contributor, Graph, Sum, WideIntegers, collect
 from unpooled.data import merging
 from unpooled.data.holding import SUM_BYTES, Holding, Survey, Vocabulary
 from unpooled.data.merging import Draft
 from unpooled.data.schema import Schema
-from unpooled.errors import BadMessage, DataError
+from unpooled.errors import BadMessage, DataError, Disagreement
 from unpooled.job import Data
 from unpooled.net import Array, Party, lead_and_follow
 
@@ -38,6 +41,7 @@ class Terms:
     scales_array_labels: bool
     seed: int
     one_source: bool = False  # simulated owners, whose spellings cannot disagree
+    absent: Collection[str] = ()  # owners that the leader begins without
 
 
 class Agreed(msgspec.Struct, frozen=True):
@@ -47,11 +51,25 @@ class Agreed(msgspec.Struct, frozen=True):
     rows: dict[str, int]  # every owner's at a counting party, else its own
 
 
-def agree(party: Party, terms: Terms, holding: Holding | None) -> Agreed:
-    lead = partial(_lead, terms) if party.name == terms.leader else None
-    _, agreed = lead_and_follow(party, lead, partial(_follow, terms, holding))
+def agree(
+    party: Party, terms: Terms, holding: Holding | None, earlier: Agreed | None = None
+) -> Agreed:
+    lead = partial(_lead, terms, earlier) if party.name == terms.leader else None
+    rows, agreed = lead_and_follow(party, lead, partial(_follow, terms, holding))
     assert agreed is not None
-    return agreed
+    return replace(agreed, rows=rows) if rows else agreed
+
+
+def admit(
+    party: Party, listeners: Sequence[str], owners: Sequence[str], agreed: Agreed
+) -> dict[str, int]:
+    """At the leader: give parties a schema that is already agreed, and learn the owners' rows."""
+    for name in listeners:
+        party.tell(name, "opening", replace(agreed, rows={}))
+    rows = {owner: party.hear(owner, "rows", int) for owner in owners}
+    if odd := [owner for owner, count in rows.items() if not 0 < count < 2**40]:
+        raise BadMessage(f"Party '{odd[0]}' gave a number of rows that cannot be right.")
+    return rows
 
 
 def schema_alone(holding: Holding, terms: Terms) -> tuple[Schema, Draft]:
@@ -97,8 +115,13 @@ def _first_draft(surveys: Mapping[str, Survey], terms: Terms, labelled: bool = T
     )
 
 
-def _lead(terms: Terms, party: Party) -> None:
-    surveys = {owner: party.hear(owner, "survey", Survey) for owner in terms.owners}
+def _lead(terms: Terms, earlier: Agreed | None, party: Party) -> dict[str, int]:
+    owners = [owner for owner in terms.owners if owner not in terms.absent]
+    if earlier:
+        return earlier.rows | admit(party, terms.parties, owners, earlier)
+    for name in terms.parties:
+        party.tell(name, "opening", None)
+    surveys = {owner: party.hear(owner, "survey", Survey) for owner in owners}
 
     def settle_columns() -> Draft:
         draft = _first_draft(surveys, terms)
@@ -106,7 +129,7 @@ def _lead(terms: Terms, party: Party) -> None:
         return draft
 
     draft = announce(party, terms.parties, "columns", settle_columns)
-    vocabularies = {owner: party.hear(owner, "vocabulary", Vocabulary) for owner in terms.owners}
+    vocabularies = {owner: party.hear(owner, "vocabulary", Vocabulary) for owner in owners}
     for owner, vocabulary in vocabularies.items():
         if len(vocabulary.categories) != len(draft.open_columns) or surveys[owner].rows < 1:
             raise BadMessage(f"Party '{owner}' described its data inconsistently.")
@@ -127,10 +150,17 @@ def _lead(terms: Terms, party: Party) -> None:
     for name in terms.parties:
         own = {name: rows[name]} if name in rows else {}
         party.tell(name, "rows", (total, rows if name in terms.counting else own))
+    return rows
 
 
 def _follow(terms: Terms, holding: Holding | None, party: Party) -> Agreed:
     leader = terms.leader
+    opening: type[Agreed | None] = Agreed | None  # type: ignore[assignment]
+    if earlier := party.hear(leader, "opening", opening):
+        if not holding:
+            return earlier
+        party.tell(leader, "rows", len(holding.source))
+        return replace(earlier, rows={party.name: len(holding.source)})
     if holding:
         party.tell(leader, "survey", holding.survey())
     draft = verdict(party, leader, "columns", Draft)
@@ -160,7 +190,7 @@ def announce(
         for name in listeners:
             party.tell(name, step, str(error))
         party.links.flush()
-        raise
+        raise Disagreement(str(error)) from None
     for name in listeners:
         party.tell(name, step, decision)
     return decision
@@ -171,5 +201,5 @@ def verdict(party: Party, leader: str, step: str, kind: type[Value]) -> Value:
     either: type[Value | str] = kind | str  # type: ignore[assignment]
     heard = party.hear(leader, step, either)
     if isinstance(heard, str):
-        raise DataError(heard)
+        raise Disagreement(heard)
     return heard

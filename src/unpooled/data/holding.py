@@ -103,6 +103,13 @@ class Holding:
         apart = set(map(source.find, [*settings.ignore, *settings.id, settings.label or ""]))
         return [name for name in source.names if name not in apart]
 
+    def used_columns(self) -> list[str]:
+        """The columns that can affect anything that leaves this owner."""
+        if isinstance(self.source, Arrays):
+            return []
+        ids = self.settings.id if self.settings.partition == "vertical" else []
+        return [*ids, *self.feature_names(), *([self.labels.column] if self.labelled else [])]
+
     @cached_property
     def labels(self) -> Labels:
         return Labels(self.source, self.settings)

@@ -48,10 +48,10 @@ class Labels:
         elif found := source.find(settings.label):
             self.table, self.column = source, found
         else:
-            raise DataError(
-                f"{source.source} has no column {quoted(settings.label)}, which is data.label. "
-                + suggestion(settings.label, source.names)
-            )
+            lack = f"has no column {quoted(settings.label)}, which is data.label."
+            error = DataError(f"{source.source} {lack} {suggestion(settings.label, source.names)}")
+            error.shareable = f"its data {lack}"
+            raise error
         self.texts = cells.texts(self.table, self.column, settings)
 
     def present(self) -> Array:

@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from unpooled.errors import JobError
+
 
 def _beside_job(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
@@ -38,6 +40,19 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def split_address(address: str) -> tuple[str, int]:
+    """The host, without an IPv6 address's brackets, and the port."""
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):(\d{1,5})", address, re.ASCII)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise ValueError('write it as "host:port", or "[IPv6]:port"')
+    return match[1] or match[2], int(match[3])
+
+
+def _check_address(address: str) -> str:
+    split_address(address)
+    return address
+
+
 def check_party_name(name: str) -> str:
     """Names become file names, in transcripts and keys, and are printed on terminals."""
     if not name.isprintable() or re.search(r"[/\\]", name) or not name.strip(". "):
@@ -52,6 +67,7 @@ Spelling = Annotated[str, BeforeValidator(_as_text)]
 Spellings = Annotated[list[Spelling], BeforeValidator(_as_list)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 PartyName = Annotated[str, AfterValidator(check_party_name)]
+Address = Annotated[str, AfterValidator(_check_address)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -132,6 +148,13 @@ class Model(Section):
             raise ValueError('the kind "torch" needs source = "FILE.py:FUNCTION"')
         return self
 
+    def read_source(self) -> bytes:
+        path = Path((self.source or "").rpartition(":")[0])
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise JobError(f"Cannot read model.source {path}: {error.strerror}.") from error
+
 
 class MethodTable(Section):
     """The method's name. Its other keys are options, which the method itself validates."""
@@ -169,6 +192,7 @@ class Privacy(Section):
 
 class Network(Section):
     timeout: Positive = 60
+    wait: Positive | None = None
     quorum: Count | None = None
 
 
@@ -176,8 +200,8 @@ class PartyEntry(Section):
     data: JobPath | None = None
     test: JobPath | None = None
     id: Names | None = None
-    address: str | None = None
-    listen: str | None = None
+    address: Address | None = None
+    listen: Address | None = None
     certificate: JobPath | None = None
     organisation: str | None = None
 

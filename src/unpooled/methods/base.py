@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from itertools import product
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -30,16 +31,21 @@ Private = TypeVar("Private")
 NETWORKS = ("linear", "logistic", "svm", "mlp", "torch")
 
 
-class Engine(Protocol):
+class Engine(ABC):
     """Runs one stage for the parties that are here: all in a rehearsal, and one at a site."""
 
-    @property
-    def hosted(self) -> Sequence[str]: ...
+    hosted: Sequence[str]
 
+    @abstractmethod
+    def confirm(self, what: str, digest: str) -> None:
+        """Go on only if all parties have the same digest."""
+
+    @abstractmethod
     def run(
         self, program: Callable[[Party], Result], outages: Collection[tuple[str, str]] = ()
     ) -> dict[str, Result]: ...
 
+    @abstractmethod
     def run_apart(
         self,
         program: Callable[[Party, Public, Private | None], Result],
@@ -72,6 +78,7 @@ class Task:
     examples: Mapping[str, Examples]
     score: Callable[[nn.Module], Metrics]  # on the job's test rows, if it has any
     layout: Layout | None = None  # in a vertical job
+    welcome: Callable[[Party], Mapping[str, int]] = lambda party: {}  # owners that join late
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,10 @@ class Method(ABC):
     roles: dict[str, list[str]]
     leader: str  # leads the agreement on the data
     recipients: list[str]
+    askers: Sequence[str] = ()  # besides the recipients
+    admits_latecomers = False
+    spare_owners = 0  # how many it can start without
+    lengthening_keys: tuple[str, ...] = ()  # job keys that may change when a run resumes
     quorum: int  # the fewest owners over whom a sum may be opened
 
     def __init__(self, job: Job) -> None:
@@ -145,7 +156,25 @@ class Method(ABC):
     @property
     def parties(self) -> list[str]:
         """All who take part, the leader first."""
-        return list(dict.fromkeys([self.leader, *self.serving, *self.owners, *self.recipients]))
+        return list(
+            dict.fromkeys(
+                [self.leader, *self.serving, *self.owners, *self.recipients, *self.askers]
+            )
+        )
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """The parties that exchange messages."""
+        yield from product(self.serving, self.parties)
+        if self.job.data.partition == "vertical":
+            yield from product(self.owners, [*self.owners, *self.recipients])
+
+    def parties_predicting(self, asker: str) -> list[str]:
+        """Those who take part in a joint prediction."""
+        raise JobError(f"{self.entry.name} gives owners the whole model. Use `unpooled predict`.")
+
+    @abstractmethod
+    def opened_in_a_step(self, party: str) -> str:
+        """For the audit log: what a line of metrics.jsonl stands for."""
 
     @property
     def testers(self) -> list[str]:
@@ -179,7 +208,7 @@ class Method(ABC):
         asker: str,
     ) -> Array | None:
         """The model's outputs for rows that stay with their owners, if the asker is here."""
-        raise JobError(f"{self.entry.name} has no joint prediction: its owners hold the model.")
+        raise NotImplementedError
 
     def skip(self, table: str, *keys: str) -> None:
         """Note the keys that the job sets and this method has no use for."""

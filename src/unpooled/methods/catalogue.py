@@ -72,7 +72,7 @@ def _check_privacy(job: Job, entry: Entry) -> None:
         raise JobError(
             f"privacy.allow_trusted_fallback does not apply: {entry.name} has no fallback."
         )
-    if job.privacy.askers is not None:
+    if job.privacy.askers is not None and entry.route.endswith("-fl"):
         raise JobError(
             f"privacy.askers would not be honoured: {entry.name} serves no queries. Remove it."
         )

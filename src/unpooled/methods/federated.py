@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec.structs import replace
@@ -43,6 +42,10 @@ class Options(Section):
 
 
 class _Federated(Method):
+    lengthening_keys = ("training.rounds",)
+    admits_latecomers = True
+    coordinator_opens: str
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.options = validate(Options, job.method.model_extra or {}, "method")
@@ -58,6 +61,7 @@ class _Federated(Method):
         if (self.options.threshold or 0) > len(self.owners):
             raise JobError(f"method.threshold cannot exceed the {len(self.owners)} owners.")
         self.quorum = self._quorum()
+        self.spare_owners = len(self.owners) - max(self.quorum, self._quorum_of_all())
         self.skip("training", "max_steps", "warm_start")
         self.skip("roles", "compute", "dealer", "shuffler", "key_holder", "authority")
         if self._shows_single_updates():
@@ -70,11 +74,13 @@ class _Federated(Method):
     def _quorum(self) -> int: ...
 
     @abstractmethod
-    def _aggregation(self, shares: Mapping[str, float]) -> Aggregation: ...
+    def _aggregation(self) -> Aggregation: ...
 
     def graph_for_all(self) -> Graph:
-        owners = len(self.owners)
-        return self._graph(owners, max(self._sum_quorum(owners), self.job.network.quorum or 0))
+        return self._graph(len(self.owners), self._quorum_of_all())
+
+    def opened_in_a_step(self, party: str) -> str:
+        return "the model" if party != self.leader else self.coordinator_opens
 
     def train(self, engine: Engine, task: Task) -> Outcome:
         from unpooled.federated import rounds
@@ -91,16 +97,15 @@ class _Federated(Method):
         schedule = schedule_for(training, task, epochs, batch_size)
         if not training.batch_size:
             schedule = replace(schedule, typical_rows=typical_rows)
-        shares = {owner: rows / task.total_rows for owner, rows in task.rows.items()}
         module = copy.deepcopy(task.module)
         plan = rounds.Plan(
             self.leader,
-            shares,
+            self.owners,
             self.per_round,
             self.rounds,
             training.server_rate or 1.0,
             schedule,
-            self._aggregation(shares),
+            self._aggregation(),
             local_training(module, objective, schedule, self.per_round),
             state.flatten(module),
             state.trained_size(module),
@@ -112,14 +117,16 @@ class _Federated(Method):
 
         places = {owner: place for place, owner in enumerate(self.owners)}
         own = {owner: (places[owner], examples) for owner, examples in task.examples.items()}
-        results = engine.run(
-            lambda party: rounds.train(party, plan, own.get(party.name), score), self._outages()
-        )
-        learnt = results[engine.hosted[0]]
-        assert learnt is not None
+        coordinating = {self.leader: rounds.Coordinating(task.rows, task.welcome, score)}
+        learnt = engine.run(
+            lambda party: rounds.train(
+                party, plan, own.get(party.name), coordinating.get(party.name)
+            ),
+            self._outages(),
+        )[engine.hosted[0]]
         state.load_flat(module, learnt.weights)
         settings = as_settings(schedule, rounds=self.rounds, **self._sum_settings())
-        return Outcome(module, self.rounds, settings, learnt.dropped)
+        return Outcome(module, self.rounds, settings, rounds.names_in(self.owners, learnt.dropped))
 
     def _sum_settings(self) -> dict[str, int]:
         return {"owners_per_round": self.per_round, "quorum": self.quorum}
@@ -140,6 +147,9 @@ class _Federated(Method):
                 f"{self.entry.name}. Remove it, and give it a copy of the model afterwards."
             )
         return seeing
+
+    def _quorum_of_all(self) -> int:
+        return self.quorum if self.job.network.quorum else self._sum_quorum(len(self.owners))
 
     def _sum_quorum(self, owners: int) -> int:
         vanishing = math.floor(self.options.vanishing * owners + 1e-9)
@@ -169,6 +179,7 @@ class _Federated(Method):
 
     def _seen_by_all(self) -> list[str]:
         seen = ["the model", "the model after each round, and so each round's mean update"]
+        seen.append("which owners have missed a round, and the row count of one that joins late")
         if len(self.owners) > self.quorum:
             seen.append(
                 "what differences between rounds with different owners show of the updates of "
@@ -205,6 +216,7 @@ class _Federated(Method):
 
 
 class FedAvg(_Federated):
+    coordinator_opens = "each owner's update"
     entry = Entry(
         name="fedavg",
         summary="Owners train locally, and a coordinator averages their updates.",
@@ -231,15 +243,16 @@ class FedAvg(_Federated):
 
     def _colluding(self, owners: int) -> int:
         # The coordinator is trusted here, so a job is not refused for the company that it keeps.
-        return min(super()._colluding(owners), self._sum_quorum(owners) - 1)
+        return min(super()._colluding(owners), self._quorum_of_all() - 1)
 
-    def _aggregation(self, shares: Mapping[str, float]) -> Aggregation:
+    def _aggregation(self) -> Aggregation:
         from unpooled.federated.aggregation import Plain
 
-        return Plain(self.quorum, shares)
+        return Plain(self.quorum)
 
 
 class SecAgg(_Federated):
+    coordinator_opens = "the sum of the updates"
     entry = Entry(
         name="secagg",
         summary="Federated averaging in which the coordinator sees only the sum of the updates.",
@@ -303,7 +316,7 @@ class SecAgg(_Federated):
         sizes = {"neighbours": self.graph.degree, "shares_needed": self.graph.threshold}
         return super()._sum_settings() | sizes
 
-    def _aggregation(self, shares: Mapping[str, float]) -> Aggregation:
+    def _aggregation(self) -> Aggregation:
         from unpooled.federated.aggregation import Masked
 
         return Masked(self.graph)

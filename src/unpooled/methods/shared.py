@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
 from collections.abc import Mapping
 from itertools import accumulate, count, islice
@@ -69,6 +70,8 @@ class Aby3(Method):
         partitions=("horizontal", "vertical"),
     )
 
+    lengthening_keys = ("training.epochs", "training.max_steps")
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.options = validate(Options, job.method.model_extra or {}, "method")
@@ -76,6 +79,9 @@ class Aby3(Method):
         self.roles, self.leader = {"compute": self.computing}, self.computing[0]
         asked = job.privacy.recipients
         self.recipients = self.owners if asked is None else self.known("privacy.recipients", asked)
+        self.askers = self.known("privacy.askers", job.privacy.askers or [])
+        if job.data.partition == "vertical" and (idless := set(self.askers) - set(self.owners)):
+            raise JobError(f"privacy.askers: {listing(sorted(idless))} has no ids to ask about.")
         self.quorum = min(3, len(self.owners))
         blind = [owner for owner in self.testers if owner not in self.recipients]
         if blind and job.data.partition == "horizontal":
@@ -108,14 +114,34 @@ class Aby3(Method):
         reveals: dict[str, list[str]] = {name: [] for name in self.parties}
         for name in self.recipients:
             reveals[name].append("the model")
+        for name in self.askers:
+            reveals[name].append(
+                "the model's outputs for rows that it asks about, which can give the model away"
+            )
         for name in self.computing:
             reveals[name].append("one range-check bit per epoch: whether the weights are in range")
         return Guarantee("semi-honest", 1, [], reveals)
+
+    def opened_in_a_step(self, party: str) -> str:
+        return "the range-check bit"
+
+    def parties_predicting(self, asker: str) -> list[str]:
+        vertical = self.job.data.partition == "vertical"
+        if asker not in [*self.askers, *self.recipients]:
+            raise JobError(
+                f"'{asker}' may not query the model. All sites must list it in privacy.askers."
+            )
+        if vertical and asker not in self.owners:
+            raise JobError(f"'{asker}' has no ids to ask about: it is not an owner.")
+        needed = {*self.computing, asker, *(self.owners if vertical else ())}
+        return [name for name in self.parties if name in needed]
 
     def train(self, engine: Engine, task: Task) -> Outcome:
         from unpooled.mpc.learning import training
 
         plan = self._plan(task)
+        graphs = msgspec.json.encode(sorted(plan.graphs.items()))
+        engine.confirm("traced model graph", hashlib.sha256(graphs).hexdigest())
         results = engine.run_apart(training.train, plan, task.examples, self.computing)
         opened = next((each.weights for each in results.values() if each.weights), None)
         return Outcome(
@@ -123,7 +149,11 @@ class Aby3(Method):
             plan.steps,
             as_settings(plan.schedule, fraction_bits=self.options.fraction_bits),
             shares={name: each.share for name, each in results.items() if each.share},
-            sharing=msgspec.to_builtins(plan.sharing),
+            sharing={
+                **msgspec.to_builtins(plan.sharing),
+                "tag": max(each.tag for each in results.values()),
+                "layout": msgspec.to_builtins(task.layout),
+            },
         )
 
     def predict_jointly(
@@ -153,7 +183,9 @@ class Aby3(Method):
             trace(copy.deepcopy(task.module), (size, *shape), training=False),
         )
         held = {
-            name: prediction.Held(outcome.shares.get(name), examples.get(name))
+            name: prediction.Held(
+                outcome.shares.get(name), outcome.sharing["tag"], examples.get(name)
+            )
             for name in engine.hosted
         }
         answers = engine.run_apart(prediction.predict, query, held, self.computing)

@@ -5,7 +5,6 @@ import inspect
 import math
 import sys
 import types
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -14,24 +13,11 @@ from unpooled.data.schema import Label
 from unpooled.errors import JobError, suggestion
 
 
-def split_source(source: str) -> tuple[Path, str]:
-    path, _, function = source.rpartition(":")
-    return Path(path), function
-
-
-def read_source(source: str) -> bytes:
-    path, _ = split_source(source)
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise JobError(f"Cannot read model.source {path}: {error.strerror}.") from error
-
-
 def build_from(
     source: str, code: bytes, shape: tuple[int, ...], label: Label, seed: int
 ) -> nn.Module:
     """Run the file's code, and call `build()` or `build(inputs, outputs)`."""
-    path, name = split_source(source)
+    path, _, name = source.rpartition(":")
     namespace = types.ModuleType("unpooled_model_source")
     namespace.__file__ = str(path)
     sys.modules[namespace.__name__] = namespace  # where dataclasses and tracing look it up

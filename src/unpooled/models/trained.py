@@ -66,8 +66,13 @@ def ids_of(rows: Table | Arrays, settings: Data) -> list[pl.Series]:
 
 
 def prediction_frame(
-    ids: list[pl.Series], outputs: Array, schema: Schema, architecture: Architecture
+    ids: list[pl.Series],
+    outputs: Array,
+    schema: Schema,
+    architecture: Architecture,
+    order: list[int | None] | None = None,
 ) -> pl.DataFrame:
+    """`order` gives the row of outputs for each id, if they do not simply correspond."""
     label = schema.label
     if label.task == "regression":
         columns = [pl.Series("prediction", outputs[:, 0].astype(float) * label.spread + label.mean)]
@@ -77,6 +82,8 @@ def prediction_frame(
             pl.Series("prediction", label.classes).gather(predicted_classes(outputs)),
             *(pl.Series(f"p_{name}", share) for name, share in zip(label.classes, shares.T)),
         ]
+    if order is not None:
+        columns = [column.gather(pl.Series(order, dtype=pl.UInt32)) for column in columns]
     taken = {column.name for column in columns}
     ids = [each.rename(f"id_{each.name}") if each.name in taken else each for each in ids]
     return pl.DataFrame([*ids, *columns])

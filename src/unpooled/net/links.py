@@ -10,6 +10,9 @@ from unpooled.net.codec import Bytes
 Request = TypeVar("Request")
 Result = TypeVar("Result")
 
+# How long to poll before sleeping: waking a core takes longer than most exchanges do.
+POLLING_SECONDS = 0.0002
+
 
 class LinkCut(PeerGone):
     """This party lost its link for the present round, and may take part in the next one."""

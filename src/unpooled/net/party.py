@@ -14,6 +14,7 @@ from unpooled.net.codec import Array, AtMost, Bytes, Expect
 from unpooled.net.links import Links, Request, Result
 from unpooled.net.meter import Meter
 from unpooled.net.transcript import Transcript
+from unpooled.storage.checkpoints import Checkpoints
 
 Record = TypeVar("Record")
 
@@ -34,7 +35,12 @@ class Party:
     links: Links
     meter: Meter = field(default_factory=Meter)
     transcript: Transcript | None = None
-    announce: Callable[[Progress], None] = lambda progress: None
+    watcher: Callable[[Progress], None] | None = None
+    checkpoints: Checkpoints | None = None
+
+    def announce(self, progress: Progress) -> None:
+        if self.watcher:
+            self.watcher(progress)
 
     def send(self, peer: str, step: str, *arrays: Array) -> None:
         """Send arrays, which must not be changed afterwards."""

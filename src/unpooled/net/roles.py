@@ -42,7 +42,7 @@ def lead_and_follow(
     outer = _RoleLinks(party, let_follower_run)
     inner: _RoleLinks = _RoleLinks(party, wait_for_leader)
     outer.other, inner.other = inner, outer
-    as_follower = replace(party, links=inner, meter=Meter())
+    as_follower = replace(party, links=inner, meter=Meter(), watcher=None)
     follower: greenlet = greenlet(lambda: followed.append(follow(as_follower)))
     follower.switch()
     led = lead(replace(party, links=outer))

@@ -12,10 +12,9 @@ import numpy as np
 
 from unpooled.errors import PeerGone
 from unpooled.net.codec import Bytes
-from unpooled.net.links import Links
+from unpooled.net.links import POLLING_SECONDS, Links
 
 _READ_AHEAD = 1 << 14
-_POLLING_SECONDS = 0.0002
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -103,8 +102,7 @@ class SocketLinks(Links):
 
 
 def _receive_soon(source: socket.socket, room: memoryview) -> int:
-    """Poll for a moment before sleeping: waking a core takes longer than most exchanges do."""
-    until = time.perf_counter() + _POLLING_SECONDS
+    until = time.perf_counter() + POLLING_SECONDS
     while time.perf_counter() < until:
         try:
             return source.recv_into(room, 0, socket.MSG_DONTWAIT)

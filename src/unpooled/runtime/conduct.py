@@ -1,12 +1,15 @@
 """Take the parties that are here through a job: prepare, train, score, and write the run."""
 
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from torch import nn
 
+from unpooled.data.agreement import Agreed
 from unpooled.data.examples import Examples
 from unpooled.data.merging import Draft
 from unpooled.errors import DataError, Diverged, Error, JobError, listing
@@ -15,14 +18,16 @@ from unpooled.methods import Method, Outcome, Task, arrange
 from unpooled.methods.disclosures import thin_columns_warning, whole_guarantee
 from unpooled.models.metrics import Metrics, measure
 from unpooled.models.trained import Trained, outputs_of
-from unpooled.net import Progress
+from unpooled.net import Party, Progress
 from unpooled.runtime.folder import RunFolder, TranscriptFolder
+from unpooled.runtime.host import Host
 from unpooled.runtime.listener import Listener
 from unpooled.runtime.model_files import save_model, save_piece
 from unpooled.runtime.modelling import initial_model
 from unpooled.runtime.owners import Inputs, read_holdings, shared_test_rows
 from unpooled.runtime.preparing import prepare, read_test
 from unpooled.runtime.rehearsal import Rehearsal
+from unpooled.runtime.resuming import Origin, basis_digest, model_digest
 from unpooled.runtime.testing import score_at_owners
 
 
@@ -32,34 +37,41 @@ def rehearse(
     listener: Listener | None = None,
     transcripts: Path | None = None,
     inputs: Inputs | None = None,
+    resume: bool = False,
 ) -> tuple[dict[str, Any], Trained | None]:
     """Run every party here. A bad job or file leaves nothing behind."""
     method = arrange(job)
-    folder = RunFolder(out)
-    copies = TranscriptFolder(transcripts, method.parties) if transcripts else None
+    folder = RunFolder(out, resume)
+    copies = TranscriptFolder(transcripts, method.parties) if transcripts and not resume else None
     engine = Rehearsal(method.parties, transcripts)
     try:
-        return _Run(method, engine, folder, listener or Listener(), inputs or Inputs()).complete()
+        return conduct(method, engine, folder, listener or Listener(), inputs or Inputs())
     except (JobError, DataError):
-        if copies:
-            copies.discard()
-        folder.discard()
+        if not folder.history:  # after that there is work to keep
+            if copies:
+                copies.discard()
+            folder.discard()
         raise
+
+
+def conduct(
+    method: Method, engine: Host, folder: RunFolder, listener: Listener, inputs: Inputs
+) -> tuple[dict[str, Any], Trained | None]:
+    """The report, and the model if a recipient is here."""
+    return _Run(method, engine, folder, listener, inputs).complete()
 
 
 class _Run:
     def __init__(
-        self,
-        method: Method,
-        engine: Rehearsal,
-        folder: RunFolder,
-        listener: Listener,
-        inputs: Inputs,
+        self, method: Method, engine: Host, folder: RunFolder, listener: Listener, inputs: Inputs
     ) -> None:
         self.started = time.perf_counter()
         self.method, self.job, self.engine = method, method.job, engine
         self.folder, self.listener = folder, listener
         self.notes = list(method.notes)
+        if self.job.model.kind == "torch" and inputs.module is None and inputs.source_code is None:
+            inputs = replace(inputs, source_code=self.job.model.read_source())
+        self.origin = Origin(folder.path, method, engine.hosted, inputs.source_code)
         self.invented = inputs.absent(self.job) if inputs.synthetic else []
         if self.invented:
             method.warnings.append(
@@ -68,26 +80,31 @@ class _Run:
             )
         for warning in method.warnings:
             listener.warn(warning)
-        self.prepared = prepare(method, engine, read_holdings(self.job, engine.hosted, inputs))
+        holdings = read_holdings(self.job, engine.hosted, inputs)
+        self.prepared = prepare(method, engine, holdings, self.origin.agreed)
         agreed = self.prepared.agreed
         if isinstance(agreed, Draft) and agreed.thin_columns:
             method.warnings.append(f"In this job {thin_columns_warning(agreed)}.")
             listener.warn(method.warnings[-1])
         self.notes += self.prepared.notes
-        self.test: Examples | None = None
-        if not set(engine.hosted).isdisjoint(method.recipients):
-            if (rows := shared_test_rows(self.job, engine.hosted, inputs)) is not None:
-                self.test = read_test(rows, self.prepared, self.job.data, self.notes)
-        elif self.job.data.test:
-            self.notes.append("data.test is skipped: no recipient of the model is here.")
+        self.test = self._shared_test(inputs)
         self.architecture, self.module = initial_model(self.job, self.prepared, inputs)
+        self.model_digest = model_digest(self.architecture, self.module)
+        engine.confirm("model graph or initial weights", self.model_digest)
         self.notes = list(dict.fromkeys(self.notes))
         for note in self.notes:
             listener.note(note)
         self.steps = 0
 
     def complete(self) -> tuple[dict[str, Any], Trained | None]:
-        prepared = self.prepared
+        prepared, engine, agreed = self.prepared, self.engine, self._bind_checkpoints()
+        self.rows = dict(prepared.rows)
+
+        def welcome(party: Party) -> Mapping[str, int]:
+            joined = engine.welcome(party, agreed, self.model_digest) if agreed else {}
+            self.rows |= joined
+            return joined
+
         task = Task(
             self.architecture,
             self.module,
@@ -97,13 +114,20 @@ class _Run:
             prepared.examples,
             self._score,
             prepared.layout,
+            welcome,
         )
         self.engine.on_progress = self._on_progress
-        self.folder.write_report(self._report("running"))
+        running = self._report("running")
+        self.folder.write_report(running)
+        for item in running["guarantee"]["reveals"][engine.hosted[0]]:
+            engine.record(f"in the course of this run: {item}")
+        engine.stage = "training, at its first step"
         try:
             outcome = self.method.train(self.engine, task)
             self.steps = outcome.steps
             model = self._save(task, outcome)
+            engine.record(f"the final model, to {listing(self.method.recipients, 100) or 'nobody'}")
+            engine.stage = "scoring"
             shared = {} if outcome.module is None else self._score(outcome.module)
             at_owners = score_at_owners(self.method, self.engine, prepared, task, outcome)
         except BaseException as error:
@@ -121,6 +145,34 @@ class _Run:
         self.folder.write_report(report)
         return report, model
 
+    def _shared_test(self, inputs: Inputs) -> Examples | None:
+        rows = shared_test_rows(self.job, self.engine.hosted, inputs)
+        if rows is None:
+            return None
+        if set(self.engine.hosted).isdisjoint(self.method.recipients):
+            self.notes.append("The test rows are skipped: no recipient of the model is here.")
+        elif self.engine.mode == "site" and isinstance(rows, Path) and not rows.exists():
+            self.notes.append(f"data.test is skipped: there is no {rows} at this site.")
+        else:
+            return read_test(rows, self.prepared, self.job.data, self.notes)
+        return None
+
+    def _bind_checkpoints(self) -> Agreed | None:
+        """Returns what a federated coordinator tells the owners that join later."""
+        prepared, agreed = self.prepared, None
+        data: dict[str, object] = {"schema": prepared.schema}
+        if not self.method.admits_latecomers:
+            data["rows"] = prepared.rows
+        elif isinstance(prepared.agreed, Draft) and self.method.leader in self.engine.hosted:
+            agreed = Agreed(
+                prepared.schema, prepared.agreed, prepared.total_rows, dict(prepared.rows)
+            )
+        else:
+            data = {}  # an owner keeps no state, and may rejoin whatever the coordinator has
+        self.origin.bind(basis_digest(self.model_digest, data) if data else "", agreed)
+        self.engine.checkpoints = self.origin.folder
+        return agreed
+
     def _score(self, module: nn.Module) -> Metrics:
         if self.test is None:
             return {}
@@ -129,45 +181,56 @@ class _Run:
 
     def _on_progress(self, progress: Progress) -> None:
         self.steps = progress.done
+        self.engine.stage = f"training, after step {progress.done}"
         if progress.figures:
+            opened = self.method.opened_in_a_step(self.engine.hosted[0])
+            self.engine.record(f"step {progress.done}: {opened}")
             self.folder.log({"step": progress.done, **progress.figures})
         self.listener.progress(progress)
 
     def _save(self, task: Task, outcome: Outcome) -> Trained | None:
-        module, prepared = task.module if outcome.module is None else outcome.module, self.prepared
+        prepared, path = self.prepared, self.folder.path
         model = Trained(
-            self.architecture, module, prepared.schema, self.job.data, prepared.conventions
+            self.architecture, task.module, prepared.schema, self.job.data, prepared.conventions
         )
-        if outcome.module is not None:
-            save_model(self.folder.path / "model", model)
-            return model
-        if outcome.shares:
-            save_piece(self.folder.path / "piece", model, outcome.sharing, outcome.shares)
-        return None
+        # At a site even a recipient keeps its piece, to take part in joint predictions.
+        if outcome.sharing and (outcome.module is None or self.engine.mode == "site"):
+            save_piece(path / "piece", model, outcome.sharing, outcome.shares)
+        if outcome.module is None:
+            return None
+        model = replace(model, module=outcome.module)
+        save_model(path / "model", model)
+        return model
 
     def _report(self, status: str, **results: Any) -> dict[str, Any]:
         method, meters = self.method, self.engine.meters.values()
-        # An owner that also coordinates counts both roles in its "training" phase.
         phases = [meter.phases.get("training") or meter.usage("updating") for meter in meters]
+        # An owner's "updating" includes its waits while the coordinator scores each round.
+        timed = [
+            meter.phases["training"] for meter in meters if "training" in meter.phases
+        ] or phases
+        prepared, name = self.prepared, self.engine.hosted[0]
+        counts_all = name == method.leader and not prepared.layout
         return {
             "format": 1,
             "status": status,
             "mode": self.engine.mode,
+            **({"party": name} if self.engine.mode == "site" else {}),
             "method": method.entry.name,
             "route": method.entry.route,
             "model": self.job.model.kind,
             "task": self.prepared.schema.label.task,
-            "rows": self.prepared.total_rows,
+            "rows": sum(self.rows.values()) if counts_all else prepared.total_rows,
             "steps": self.steps,
             "dropped": [],
             "metrics": {},
             "seconds": {
                 "total": time.perf_counter() - self.started,
-                "training": max(phase.seconds for phase in phases),
+                "training": max(phase.seconds for phase in timed),
                 "offline": 0.0,
             },
             "bytes": {
-                "total": sum(meter.bytes for meter in meters),
+                "total": self.engine.bytes_sent,
                 "training": sum(phase.bytes for phase in phases),
                 "offline": 0,
             },

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 import jinja2
 
 from unpooled.errors import JobError
-from unpooled.runtime.files import FORMAT, write_atomically, write_json
+from unpooled.storage.files import FORMAT, write_atomically, write_json
 
-_RUN_FILES = ("report.json", "report.html", "metrics.jsonl", "model", "piece")
+_RUN_FILES = ("report.json", "report.html", "metrics.jsonl", "model", "piece", "checkpoints")
 
 
 class NewFolder:
@@ -47,18 +48,30 @@ class TranscriptFolder(NewFolder):
 
 
 class RunFolder(NewFolder):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, resume: bool = False) -> None:
         super().__init__(path)
-        if any(path / name in self._found for name in _RUN_FILES):
-            raise JobError(f"{path} already holds a run. Name another folder, or move that one.")
+        self._log = path / "metrics.jsonl"
         self.history: list[dict[str, Any]] = []
+        if any(path / name in self._found for name in _RUN_FILES):
+            if not resume:
+                raise JobError(f"{path} already holds a run. Name another folder, or use --resume.")
+            if (path / "model").exists() and not (path / "checkpoints" / "run.json").exists():
+                raise JobError(f"{path} holds a model and no checkpoints. Name another folder.")
+            for line in self._log.read_bytes().splitlines() if self._log.exists() else ():
+                with suppress(ValueError):  # a power cut can leave part of a line
+                    self.history.append(json.loads(line))
+        self._rewrites = bool(self.history)
 
     def log(self, figures: dict[str, Any]) -> None:
         """Add a line in a single write, so that a reader never sees a part of one."""
-        self.history.append(figures)
-        line = json.dumps({"format": FORMAT, **figures}, ensure_ascii=False) + "\n"
-        with open(self.path / "metrics.jsonl", "ab", buffering=0) as file:
-            file.write(line.encode())
+        record = {"format": FORMAT, **figures}
+        if self._rewrites:  # steps that are being done again lose their old lines
+            self.history = [line for line in self.history if line["step"] < figures["step"]]
+            write_atomically(self._log, "".join(map(_line, self.history)))
+            self._rewrites = False
+        self.history.append(record)
+        with open(self._log, "ab", buffering=0) as file:
+            file.write(_line(record).encode())
 
     def write_report(self, report: dict[str, Any]) -> None:
         write_atomically(self.path / "report.html", _page(report, self.history))
@@ -66,6 +79,10 @@ class RunFolder(NewFolder):
 
     def discard(self) -> None:
         self._discard(list(_RUN_FILES))
+
+
+def _line(record: dict[str, Any]) -> str:
+    return json.dumps(record, ensure_ascii=False) + "\n"
 
 
 def group_reveals(reveals: dict[str, list[str]]) -> list[tuple[list[str], tuple[str, ...]]]:

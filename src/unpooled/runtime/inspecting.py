@@ -13,7 +13,8 @@ from unpooled.data.schema import Feature
 from unpooled.data.sources import Arrays, Table
 from unpooled.data.statistics import Summary, joint_summaries, own_summaries
 from unpooled.errors import listing
-from unpooled.methods import Engine, Method
+from unpooled.methods import Method
+from unpooled.runtime.host import Host
 from unpooled.runtime.preparing import prepare, terms_of
 
 
@@ -83,7 +84,7 @@ def shown_value(kind: str, value: float) -> str:
 
 
 def summarise(
-    method: Method, engine: Engine, holdings: Mapping[str, Holding], notes: list[str]
+    method: Method, engine: Host, holdings: Mapping[str, Holding], notes: list[str]
 ) -> tuple[int, list[Summary]]:
     """The joint row count and each column's figures.
 

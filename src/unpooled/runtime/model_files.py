@@ -1,6 +1,8 @@
 """A run's `model/`, and the `piece/` of a party that holds a share instead."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from unpooled.methods.shared import with_weights
 from unpooled.models.architecture import Architecture
 from unpooled.models.trained import Trained
 from unpooled.net import Array
-from unpooled.runtime.files import FORMAT, read_json, write_atomically, write_json
+from unpooled.storage.files import FORMAT, read_json, write_atomically, write_json
 
 _METADATA = {"format": str(FORMAT)}
 
@@ -43,23 +45,48 @@ def save_piece(
 
 def load_model(run: Path) -> Trained:
     """The run's model. In a rehearsal that kept it shared, it is put together from the shares."""
-    whole = (run / "model").is_dir()
-    folder = run / ("model" if whole else "piece")
-    if not folder.is_dir():
-        report = read_json(run / "report.json")
-        why = "this party is not a recipient"
-        why = why if report.get("status") == "finished" else f"its status is {report.get('status')}"
-        raise JobError(f"{run} holds no model: {why}.")
-    described, preprocessing = (
-        read_json(folder / f"{n}.json") for n in ("architecture", "preprocessing")
-    )
-    try:
+    if (run / "model").is_dir():
+        return _load(run / "model", "weights.safetensors")
+    if not (run / "piece").is_dir():
+        raise JobError(
+            f"{run} holds no model: its status is {read_json(run / 'report.json').get('status')}."
+        )
+    from unpooled.mpc.fixed import decode
+    from unpooled.mpc.protocols import PROTOCOLS
+
+    computing = read_json(run / "piece" / "sharing.json").get("computing", [])
+    model, sharing, shares = load_piece(run, *computing)
+    if len(shares) < len(computing):
+        raise JobError(
+            f"{run} holds only this party's piece of the model. Predict together with the other "
+            "sites, by `unpooled party --predict`."
+        )
+    combine = PROTOCOLS[sharing["protocol"]].combine
+    weights = {
+        name: decode(combine([share[name] for share in shares.values()]), sharing["fraction"])
+        for name in shares[computing[0]]
+    }
+    return replace(model, module=with_weights(model.module, weights))
+
+
+def load_piece(
+    run: Path, *parties: str
+) -> tuple[Trained, dict[str, Any], dict[str, dict[str, Array]]]:
+    """The untrained model, how it is shared, and those of these parties' shares that are here."""
+    folder = run / "piece"
+    paths = {party: folder / f"share-{party}.safetensors" for party in parties}
+    with _damage_reported(folder):
+        shares = {party: safetensors.numpy.load_file(p) for party, p in paths.items() if p.exists()}
+    return _load(folder, "initial.safetensors"), read_json(folder / "sharing.json"), shares
+
+
+def _load(folder: Path, weights: str) -> Trained:
+    described = read_json(folder / "architecture.json")
+    preprocessing = read_json(folder / "preprocessing.json")
+    with _damage_reported(folder):
         architecture = msgspec.convert(described, Architecture)
         module = architecture.build(seed=0)
-        state = folder / ("weights.safetensors" if whole else "initial.safetensors")
-        module.load_state_dict(safetensors.torch.load_file(state))
-        if not whole:
-            module = with_weights(module, _combine_shares(folder))
+        module.load_state_dict(safetensors.torch.load_file(folder / weights))
         return Trained(
             architecture,
             module,
@@ -67,6 +94,12 @@ def load_model(run: Path) -> Trained:
             validate(Data, preprocessing["data"], "data"),
             preprocessing["conventions"],
         )
+
+
+@contextmanager
+def _damage_reported(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (KeyError, OSError, RuntimeError, SafetensorError, msgspec.ValidationError) as error:
         raise DataError(f"The model in {folder} is damaged: {error}") from error
 
@@ -86,21 +119,3 @@ def _describe(folder: Path, model: Trained, private: bool) -> None:
     write_json(
         folder / "architecture.json", msgspec.to_builtins(model.architecture), private=private
     )
-
-
-def _combine_shares(folder: Path) -> dict[str, Array]:
-    from unpooled.mpc.fixed import decode
-    from unpooled.mpc.protocols import PROTOCOLS
-
-    sharing = read_json(folder / "sharing.json")
-    paths = [folder / f"share-{party}.safetensors" for party in sharing["computing"]]
-    if not all(path.exists() for path in paths):
-        raise JobError(
-            f"{folder} holds only this party's share of the model, which cannot predict."
-        )
-    shares = [safetensors.numpy.load_file(path) for path in paths]
-    combine = PROTOCOLS[sharing["protocol"]].combine
-    return {
-        name: decode(combine([share[name] for share in shares]), sharing["fraction"])
-        for name in shares[0]
-    }

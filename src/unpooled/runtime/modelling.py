@@ -17,7 +17,7 @@ def initial_model(job: Job, prepared: Prepared, inputs: Inputs) -> tuple[Archite
     given = inputs.module
     if given is None:
         assert job.model.source is not None
-        code = inputs.source_code or own_module.read_source(job.model.source)
+        code = job.model.read_source() if inputs.source_code is None else inputs.source_code
         given = own_module.build_from(job.model.source, code, shape, label, seed)
     module, outputs = own_module.fitted_copy(given, shape, label)
     objective = objective_for(job, label, outputs)

@@ -1,13 +1,13 @@
 """From owners' raw data to encoded examples under one schema, by rows or by columns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from unpooled.data import cells
-from unpooled.data.agreement import Terms, agree
+from unpooled.data.agreement import Agreed, Terms, agree
 from unpooled.data.alignment import Layout, align
 from unpooled.data.encoding import encode_examples, encode_features
 from unpooled.data.examples import Examples
@@ -19,6 +19,7 @@ from unpooled.data.sources import Arrays, Table, notes_on
 from unpooled.errors import DataError
 from unpooled.job import Data
 from unpooled.methods import Engine, Method
+from unpooled.runtime.host import Host
 
 _OWNERS_HEARD = 20  # in a crowd, the notes of the first few stand for all
 
@@ -59,7 +60,7 @@ class Prepared:
         return {key: values.pop() for key, values in shown.items() if len(values) == 1}
 
 
-def terms_of(method: Method) -> Terms:
+def terms_of(method: Method, absent: Collection[str] = ()) -> Terms:
     job = method.job
     return Terms(
         method.leader,
@@ -72,12 +73,18 @@ def terms_of(method: Method) -> Terms:
         scales_array_labels=job.model.kind != "torch" and job.training.learning_rate is None,
         one_source=job.simulate is not None,
         seed=job.training.seed,
+        absent=absent,
     )
 
 
-def prepare(method: Method, engine: Engine, holdings: Mapping[str, Holding]) -> Prepared:
-    by_rows = method.job.data.partition == "horizontal"
-    prepared = (_by_rows if by_rows else _by_columns)(method, engine, holdings)
+def prepare(
+    method: Method, engine: Host, holdings: Mapping[str, Holding], earlier: Agreed | None = None
+) -> Prepared:
+    engine.assemble(holdings)
+    if method.job.data.partition == "horizontal":
+        prepared = _by_rows(method, engine, holdings, earlier)
+    else:
+        prepared = _by_columns(method, engine, holdings)
     for owner, own in prepared.holdings.items():
         schema = prepared.own_schemas[owner]
         prepared.examples[owner] = _encode(own, own.source, schema, own.settings)
@@ -99,9 +106,11 @@ def read_test(source: Any, prepared: Prepared, settings: Data, notes: list[str])
     return read_for(prepared.schema, source, settings, prepared.conventions, encode)
 
 
-def _by_rows(method: Method, engine: Engine, holdings: Mapping[str, Holding]) -> Prepared:
-    terms = terms_of(method)
-    results = engine.run(lambda party: agree(party, terms, holdings.get(party.name)))
+def _by_rows(
+    method: Method, engine: Host, holdings: Mapping[str, Holding], earlier: Agreed | None
+) -> Prepared:
+    terms = terms_of(method, engine.absent)
+    results = engine.run(lambda party: agree(party, terms, holdings.get(party.name), earlier))
     agreed = results[engine.hosted[0]]
     shape = agreed.schema.input_shape
     return Prepared(

@@ -102,7 +102,16 @@ class _Worker:
         arguments = msgspec.Raw(pack(public)), msgspec.Raw(pack(private))
         with suppress(EOFError, OSError), self._control:
             self._control.send_bytes(
-                pack(Start(party.name, self._descriptors, party.transcript, *place, *arguments))
+                pack(
+                    Start(
+                        party.name,
+                        self._descriptors,
+                        party.transcript,
+                        party.checkpoints,
+                        *place,
+                        *arguments,
+                    )
+                )
             )
             del arguments
             while True:

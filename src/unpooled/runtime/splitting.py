@@ -14,9 +14,9 @@ from unpooled.data.sources import Arrays, Table
 from unpooled.errors import JobError
 from unpooled.job import Data
 from unpooled.job.tables import parse_skew
-from unpooled.runtime.files import write_atomically
 from unpooled.runtime.job_text import toml_table
 from unpooled.runtime.owners import label_strata
+from unpooled.storage.files import write_atomically
 
 _TEST_SHARE = 0.2
 _LAYOUT_KEYS = {"header", "encoding", "separator", "skip_rows", "sheet"}

@@ -17,12 +17,14 @@ from unpooled.net.meter import Meter
 from unpooled.net.sockets import SocketLinks
 from unpooled.net.transcript import Transcript
 from unpooled.runtime.allocator import keep_freed_memory
+from unpooled.storage.checkpoints import Checkpoints
 
 
 class Start(msgspec.Struct):
     name: str
     descriptors: dict[str, int]
     transcript: Transcript | None
+    checkpoints: Checkpoints | None
     module: str
     function: str
     public: msgspec.Raw
@@ -68,8 +70,8 @@ def _serve(control: Connection) -> None:
     program = getattr(importlib.import_module(start.module), start.function)
     _, public_type, private_type, _ = get_type_hints(program).values()
     links = SocketLinks({peer: socket.socket(fileno=fd) for peer, fd in start.descriptors.items()})
-    party = Party(start.name, links, transcript=start.transcript)
-    party.announce = lambda progress: control.send_bytes(pack(Report(progress)))
+    party = Party(start.name, links, transcript=start.transcript, checkpoints=start.checkpoints)
+    party.watcher = lambda progress: control.send_bytes(pack(Report(progress)))
     arguments = unpack(start.public, public_type), unpack(start.private, private_type)
     del start
     outcome: Done | Failed

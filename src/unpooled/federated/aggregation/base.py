@@ -1,7 +1,7 @@
 """What every aggregation offers to the owners and to the coordinator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -11,19 +11,20 @@ from unpooled.net import Array, Party
 
 LARGEST_VALUE = 2.0**22
 
-# send(label, model, make): `model` is what this owner was given to start from, and `make` computes
-# its float32 vector. Masking calls `make` as late as it can, so that few vectors exist at once.
-Sender: TypeAlias = Callable[[str, Array, Callable[[], Array]], None]
+# send(label, model, share, make): `model` is what this owner was given to start from, `share` its
+# weight, and `make` computes its float32 vector. All owners' shares add up to at most 1. Masking
+# calls `make` as late as it can, so that few vectors exist at once.
+Sender: TypeAlias = Callable[[str, Array, float, Callable[[], Array]], None]
 
 
 class Aggregation(ABC):
     @abstractmethod
-    def sender(self, party: Party, coordinator: str, length: int, share: float) -> Sender:
-        """An owner's side. `share` is its weight; all owners' shares add up to at most 1."""
+    def sender(self, party: Party, coordinator: str, length: int) -> Sender:
+        """An owner's side."""
 
     @abstractmethod
     def total(
-        self, party: Party, label: str, model: Array, length: int, owners: Sequence[str]
+        self, party: Party, label: str, model: Array, length: int, shares: Mapping[str, float]
     ) -> tuple[Array, list[str]]:
         """The coordinator's side: the sum of share * vector, and the owners that are in it."""
 

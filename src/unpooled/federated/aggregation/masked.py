@@ -5,7 +5,7 @@ mean of n vectors with shares adding up to W is within n * 2^-41 / W of the exac
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +21,10 @@ _SCALE = 2.0**40
 class Masked(Aggregation):
     graph: Graph
 
-    def sender(self, party: Party, coordinator: str, length: int, share: float) -> Sender:
+    def sender(self, party: Party, coordinator: str, length: int) -> Sender:
         contributor = Contributor(party, coordinator)
 
-        def send(label: str, model: Array, make: Callable[[], Array]) -> None:
+        def send(label: str, model: Array, share: float, make: Callable[[], Array]) -> None:
             def quantised() -> Array:
                 scaled = checked(make(), party.name, label) * np.float64(share * _SCALE)
                 return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64)
@@ -34,9 +34,9 @@ class Masked(Aggregation):
         return send
 
     def total(
-        self, party: Party, label: str, model: Array, length: int, owners: Sequence[str]
+        self, party: Party, label: str, model: Array, length: int, shares: Mapping[str, float]
     ) -> tuple[Array, list[str]]:
-        total, arrived = collect(party, self._task(label, model, length), owners)
+        total, arrived = collect(party, self._task(label, model, length), list(shares))
         return total.view(np.int64) / _SCALE, arrived
 
     def _task(self, label: str, model: Array, length: int) -> Sum:

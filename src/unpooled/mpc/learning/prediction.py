@@ -4,10 +4,12 @@ import msgspec
 import numpy as np
 
 from unpooled.data.examples import Examples
+from unpooled.errors import PeerGone
 from unpooled.mpc.fixed import Fixed, decode
 from unpooled.mpc.learning.evaluation import Evaluator, Sources
 from unpooled.mpc.learning.graph import Graph
 from unpooled.mpc.learning.inputs import Block, assemble, provide
+from unpooled.mpc.learning.resuming import tell_each_other
 from unpooled.mpc.learning.training import Sharing
 from unpooled.mpc.protocols import PROTOCOLS
 from unpooled.net import Party
@@ -28,6 +30,7 @@ class Query(msgspec.Struct, frozen=True):
 
 class Held(msgspec.Struct, frozen=True):
     share: dict[str, np.ndarray] | None
+    tag: str
     examples: Examples | None
 
 
@@ -47,6 +50,10 @@ def predict(party: Party, query: Query, held: Held | None) -> Answer:
         return Answer(decode(client.obtain((query.rows, query.outputs)), sharing.fraction))
 
     assert held is not None and held.share is not None
+    tags = tell_each_other(party, sharing.computing, "model", {"tag": held.tag})
+    for name, theirs in zip(sharing.computing, tags):
+        if theirs != {"tag": held.tag}:
+            raise PeerGone(name, "holds a share of a model from another run")
     protocol = kind.join(party, sharing.computing)
     weights = {
         name: Fixed.encoded(protocol, protocol.restore(stored), sharing.fraction)

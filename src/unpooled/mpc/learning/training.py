@@ -17,8 +17,12 @@ from unpooled.mpc.learning.evaluation import Evaluator, Sources
 from unpooled.mpc.learning.graph import Graph
 from unpooled.mpc.learning.inputs import Block, assemble, provide
 from unpooled.mpc.learning.losses import loss_gradient
+from unpooled.mpc.learning.resuming import common_checkpoint
 from unpooled.mpc.protocols import PROTOCOLS, Protocol
 from unpooled.net import Array, Party, Progress
+from unpooled.storage.checkpoints import Checkpoints
+
+_STEPS_BETWEEN_CHECKPOINTS = 500
 
 
 class Sharing(msgspec.Struct, frozen=True):
@@ -45,6 +49,7 @@ class Plan(msgspec.Struct, frozen=True):
 class Learnt(msgspec.Struct, frozen=True):
     weights: dict[str, np.ndarray] | None = None  # at a recipient
     share: dict[str, np.ndarray] | None = None  # at a computing party
+    tag: str = ""  # the same for shares that fit together
 
 
 def train(party: Party, plan: Plan, examples: Examples | None) -> Learnt:
@@ -52,11 +57,15 @@ def train(party: Party, plan: Plan, examples: Examples | None) -> Learnt:
     if party.name not in plan.sharing.computing:
         return _train_as_client(party, plan, examples)
     protocol = PROTOCOLS[plan.sharing.protocol].join(party, plan.sharing.computing)
-    weights = learn(party, protocol, plan, examples)
+    weights, tag = learn(party, protocol, plan, examples)
     opened = {name: value.reveal(plan.recipients) for name, value in weights.items()}
     return Learnt(
         {name: value for name, value in opened.items() if value is not None} or None,
-        {name: protocol.store(value.share) for name, value in weights.items()},
+        {
+            name: np.ascontiguousarray(protocol.store(value.share))
+            for name, value in weights.items()
+        },
+        tag,
     )
 
 
@@ -81,29 +90,39 @@ def _targets(plan: Plan, examples: Examples, rows: slice) -> Array:
 
 def learn(
     party: Party, protocol: Protocol[Any], plan: Plan, examples: Examples | None
-) -> dict[str, Fixed]:
-    """At a computing party: its share of the trained weights."""
+) -> tuple[dict[str, Fixed], str]:
+    """At a computing party: its share of the trained weights, and that share's tag."""
     fraction = plan.sharing.fraction
+    descent = _Descent(protocol, plan)
+    done, tag = common_checkpoint(party, plan.sharing.computing, plan.steps)
+    if done and party.checkpoints:
+        earlier_tag = descent.restore(done, *party.checkpoints.load(done))
+        tag = earlier_tag if done == plan.steps else tag
     own_features = examples.flat_features if examples else None
     own_targets = partial(_targets, plan, examples) if examples else None
     features = assemble(protocol, party.name, plan.features, own_features, fraction)
     targets = assemble(protocol, party.name, plan.targets, own_targets, fraction)
-    descent = _Descent(protocol, plan)
-    # Opening a public zero makes all start together, so that input sharing is not timed.
-    Fixed.constant(protocol, 0, fraction).reveal(plan.sharing.computing)
-    epoch = 0
+    descent.wait_for_all()  # so that input sharing is not timed
+    rows = features.shape[0]
+    per_epoch = math.ceil(rows / plan.schedule.batch_size)
     with party.meter.phase("training"):
         while descent.steps < plan.steps:
-            epoch += 1
-            for batch in plan.schedule.batches(features.shape[0], epoch)[
-                : plan.steps - descent.steps
-            ]:
+            finished_epochs, first = divmod(descent.steps, per_epoch)
+            epoch = finished_epochs + 1
+            batches = plan.schedule.batches(rows, epoch)[first : first + plan.steps - descent.steps]
+            for batch in batches:
                 descent.step(features[batch], targets[batch])
-                if descent.steps % 10 == 0:
-                    party.announce(Progress(descent.steps, plan.steps))
-            descent.check_range(epoch)
-            party.announce(Progress(descent.steps, plan.steps, {"epoch": epoch}))
-    return descent.weights
+                figures = {"epoch": epoch} if batch is batches[-1] else None
+                if figures:
+                    descent.check_range(epoch)
+                if party.checkpoints and (
+                    figures or descent.steps % _STEPS_BETWEEN_CHECKPOINTS == 0
+                ):
+                    descent.wait_for_all()  # so that no party gets two checkpoints ahead
+                    descent.save(party.checkpoints, tag)
+                if figures or descent.steps % 10 == 0:
+                    party.announce(Progress(descent.steps, plan.steps, figures))
+    return descent.weights, tag
 
 
 class _Descent:
@@ -137,6 +156,29 @@ class _Descent:
         self.weights |= {name: self.weights[name] - step for name, step in steps.items()}
         self.last_steps = steps
         self.steps += 1
+
+    def wait_for_all(self) -> None:
+        """Open a public zero. Each party hears from the next, so twice reaches all three."""
+        for _ in self.plan.sharing.computing[1:]:
+            Fixed.constant(self.protocol, 0, self.fraction).reveal(self.plan.sharing.computing)
+
+    def save(self, checkpoints: Checkpoints, tag: str) -> None:
+        state = {f"weights/{name}": value for name, value in self.weights.items()}
+        if self.plan.schedule.momentum:
+            state |= {f"steps/{name}": value for name, value in self.last_steps.items()}
+        arrays = {
+            key: np.ascontiguousarray(self.protocol.store(v.share)) for key, v in state.items()
+        }
+        bounds = {key: value.bound for key, value in state.items()}
+        checkpoints.save(self.steps, arrays, {"tag": tag, "bounds": bounds})
+
+    def restore(self, steps: int, arrays: dict[str, Array], record: dict[str, Any]) -> str:
+        self.steps = steps
+        for key, bound in record["bounds"].items():
+            kind, _, name = key.partition("/")
+            value = Fixed(self.protocol, self.protocol.restore(arrays[key]), self.fraction, bound)
+            (self.weights if kind == "weights" else self.last_steps)[name] = value
+        return str(record["tag"])
 
     def check_range(self, epoch: int) -> None:
         """Open one bit to the computing parties: whether all weights are within the limit."""

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from unpooled.errors import DataError, JobError
 
 FORMAT = 1
@@ -50,20 +48,3 @@ def read_json(path: Path) -> dict[str, Any]:
             "If a later version wrote it, upgrade unpooled."
         )
     return dict(record)
-
-
-def write_for_spreadsheets(path: Path, frame: pl.DataFrame) -> None:
-    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-
-    def defused(text: pl.Expr) -> pl.Expr:
-        risky = text.str.contains(r"^\s*[=+\-@]|^[\t\r]")
-        number = text.str.contains(r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$")
-        return pl.when(risky & ~number).then(pl.lit("'") + text).otherwise(text)
-
-    names = pl.select(defused(pl.lit(pl.Series(frame.columns)))).to_series()
-    columns = [
-        (pl.select(defused(pl.lit(column))).to_series() if column.dtype == pl.String else column)
-        for column in frame
-    ]
-    safe = pl.DataFrame([column.rename(name) for column, name in zip(columns, names)])
-    write_atomically(path, safe.write_csv())

@@ -1,0 +1,269 @@
+"""A site's links, as its party uses them.
+
+The party's own thread turns the switchboard while it waits, so no message is handed between
+threads. A second thread turns it while the party computes, to keep up heartbeats and relaying.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from unpooled.errors import Error, PartyError, PeerGone
+from unpooled.net.codec import Bytes
+from unpooled.net.links import POLLING_SECONDS, Links
+from unpooled.net.site import control
+from unpooled.net.site.connection import Connection, Direct, Tunnelled
+from unpooled.net.site.membership import Membership, OnEvent
+from unpooled.net.site.switchboard import Directory, Switchboard
+
+_TICK = 0.02
+_SECONDS_TO_NOTICE = 2.0  # before a party that is busy computing is interrupted by a failure
+
+
+class SiteLinks(Links):
+    def __init__(self, directory: Directory, hello: control.Hello, on_event: OnEvent) -> None:
+        self.members = Membership(directory.name, hello, on_event)
+        self.board = Switchboard(directory, hello, self.members.on_control, self.members.on_gone)
+        self.partners = directory.routes.partners
+        self.on_unnoticed_failure: Callable[[], None] = lambda: None
+        self._opened = self._last_turn = time.monotonic()
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._turning = False  # whether the party's own thread holds, or waits for, the lock
+        self._interruption: BaseException | None = None
+        self._ready = False
+        self._losses_told = 0
+        self._keeper = threading.Thread(target=self._keep_alive, daemon=True)
+        self._keeper.start()
+
+    def __enter__(self) -> None:
+        """Hold the switchboard on the party's own thread."""
+        self._turning = True
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._last_turn = time.monotonic()
+        self._lock.release()
+        self._turning = False
+        if interruption := self._interruption:
+            self._interruption = None
+            raise interruption
+
+    def interrupt(self, error: BaseException) -> None:
+        """For signal handlers: raise, but never in the middle of a TLS record."""
+        if not self._turning:
+            raise error
+        self._interruption = error
+
+    def send(self, peer: str, step: str, pieces: Sequence[Bytes]) -> None:
+        with self:
+            connection = self.members.admitted.get(peer)
+            if connection and not connection.gone:  # a loss shows when the reply is due
+                connection.channel.queue(pieces)
+                self.board.push(connection)
+
+    def read(self, peer: str, count: int) -> Bytes:
+        connection = self.members.admitted.get(peer)
+        if connection is None:
+            raise PeerGone(peer, "has not joined")
+        room, channel, filled = np.empty(count, np.uint8).data, connection.channel, 0
+        with self:
+            while (filled := filled + channel.take(room[filled:])) < count:
+                self._wait(lambda: channel.inbox or connection.gone or connection.heard_bye)
+                if not channel.inbox:
+                    raise self.members.failure or PeerGone(peer, connection.gone or "has left")
+            if channel.urgent:
+                self.board.push(connection)
+        return room
+
+    def flush(self) -> None:
+        admitted = self.members.admitted.values()
+        with self:
+            self._wait(lambda: all(each.flushed or each.gone for each in admitted))
+
+    def gather_partners(
+        self, seconds: float, dispensable: Collection[str], spare: int
+    ) -> list[str]:
+        """Say that this party is ready, and wait for its partners. Returns those left behind.
+
+        They have `seconds` from the start to connect, and then any time to get ready. At most
+        `spare` of the dispensable ones may stay away.
+        """
+
+        def absent() -> list[str]:
+            found = {peer: self.board.newest(peer) for peer in self.partners}
+            return [peer for peer, c in found.items() if not c or not c.hello or c.hello.probe]
+
+        def tolerable(peers: list[str]) -> bool:
+            return len(peers) <= spare and all(peer in dispensable for peer in peers)
+
+        def settled() -> bool:
+            away, late = absent(), time.monotonic() > self._opened + seconds
+            waiting = [peer for peer in self.partners if not self._ready_from(peer)]
+            return not waiting or (late and (waiting == away or not tolerable(away)))
+
+        with self:
+            self._ready = True
+            self._turn(0)
+            self._wait(settled)
+            if not tolerable(away := absent()):
+                raise PartyError(" ".join(self._absence(peer, seconds) for peer in away))
+            self._admit()
+            self.members.running = True
+            self.board.push_all()
+        return away
+
+    def admit_newcomers(self) -> list[str]:
+        """Owners that have connected late, or again, and are ready."""
+        with self:
+            self._turn(0)
+            return self._admit()
+
+    def dismiss(self, peer: str) -> None:
+        self.flush()
+        with self:
+            self.board.drop(self.members.admitted.pop(peer), "was not admitted")
+
+    def carry_on_without(self, peers: Collection[str]) -> None:
+        self.members.optional = set(peers)
+
+    def probe(self, seconds: float) -> dict[str, str | None]:
+        """For each peer, what is wrong with the connection, if anything."""
+        peers, members = self.board.directory.routes.to, self.members
+        with self:
+            self._wait(
+                lambda: (
+                    set(peers) <= members.seen | set(members.mismatches)
+                    or time.monotonic() > self._opened + seconds
+                )
+            )
+        return {
+            peer: f"Party '{peer}' {members.mismatches[peer]}."
+            if peer in members.mismatches
+            else None
+            if peer in members.seen
+            else self._absence(peer, seconds)
+            for peer in peers
+        }
+
+    def finish(self) -> None:
+        """Leave once all data has gone, and stay until those who rely on this relay are done."""
+        board, members = self.board, self.members
+        with suppress(Error):  # whatever fails now, this party's work is complete
+            self.flush()
+            with self:
+                board.wanted = set()
+                late = control.Abort(members.name, "PartyError", "The run has already finished.")
+                for kind in Tunnelled, Direct:
+                    staying = []
+                    for each in [c for c in board.connections if isinstance(c, kind) and c.hello]:
+                        unwanted = (
+                            each.peer in self.partners and each not in members.admitted.values()
+                        )
+                        each.say(late if unwanted and not board.hello.probe else control.Bye())
+                        if each.hello and each.hello.probe == board.hello.probe:
+                            staying.append(each)
+                    self._wait(partial(_all_left, staying))
+        self._close(0.3)
+
+    def abort(self, kind: str, text: str, linger: float, wait: float) -> None:
+        """Tell every peer why this party stops. Those still within the `wait` get `linger` more."""
+        members = self.members
+        with suppress(BaseException), self:
+            members.fail(PartyError(text), control.Abort(members.name, kind, text[:4000]))
+            until = min(time.monotonic() + linger * (not members.running), self._opened + wait)
+            self._turn(0)
+            while not members.informed >= set(self.board.directory.routes.to):
+                if time.monotonic() > until or self._interruption:
+                    break
+                self._turn(_TICK)
+        self._close(1.0)
+
+    def _close(self, seconds: float) -> None:
+        """Closing a socket with unread bytes resets it, which can destroy the last words sent."""
+        self._closed.set()
+        self._keeper.join()
+        board, until = self.board, time.monotonic() + seconds
+        board.wanted = set()
+        while time.monotonic() < until and any(
+            each.hello and not (each.heard_bye and each.flushed) for each in board.connections
+        ):
+            board.turn(_TICK)
+        board.push_all()
+        board.close()
+
+    def _wait(self, done: Callable[[], object]) -> None:
+        polling_until = time.perf_counter() + POLLING_SECONDS
+        while not done():
+            if self._interruption or self.members.failure:
+                raise self.members.failure or PartyError("Interrupted.")
+            if time.perf_counter() > polling_until:
+                self._turn(_TICK)
+            elif not self._turn(0):
+                os.sched_yield()
+            self.board.push_all()
+
+    def _turn(self, seconds: float) -> bool:
+        happened, members = self.board.turn(seconds), self.members
+        for connection in self.board.connections:
+            if not connection.hello or connection.said_abort:
+                continue
+            if members.abort:
+                connection.said_abort = True
+                connection.channel.outbox.clear()
+                connection.say(members.abort)
+                members.informed.add(connection.peer)
+            elif self._ready and not connection.said_ready:
+                connection.said_ready = True
+                connection.say(control.Ready())
+        while self._losses_told < len(members.losses):
+            for connection in members.admitted.values():
+                connection.say(control.Notice(members.losses[self._losses_told]))
+            self._losses_told += 1
+        return happened
+
+    def _ready_from(self, peer: str) -> Connection | None:
+        connection = self.board.newest(peer)
+        return connection if connection and connection.ready else None
+
+    def _admit(self) -> list[str]:
+        admitted, joined = self.members.admitted, []
+        for peer in self.partners:
+            connection, old = self._ready_from(peer), admitted.get(peer)
+            if connection and connection is not old:
+                admitted[peer] = connection
+                joined.append(peer)
+                if old:
+                    self.board.drop(old, "has connected again")
+        return joined
+
+    def _absence(self, peer: str, seconds: float) -> str:
+        why = self.board.problems.get(peer)
+        return f"Party '{peer}' did not join within {seconds:g} s" + (
+            f": it {why}." if why else "."
+        )
+
+    def _keep_alive(self) -> None:
+        failed_at, pause = None, _TICK
+        while not self._closed.wait(pause):
+            pause = _TICK / 4 if self.board.relay.busy else _TICK
+            idle = not self._turning and time.monotonic() - self._last_turn > pause
+            if idle and self._lock.acquire(blocking=False):
+                try:
+                    pause *= not self._turn(0)
+                    self.board.push_all()
+                finally:
+                    self._lock.release()
+            if self.members.failure:
+                failed_at = failed_at or time.monotonic()
+                if time.monotonic() - failed_at > _SECONDS_TO_NOTICE:
+                    failed_at = float("inf")
+                    self.on_unnoticed_failure()
+
+
+def _all_left(connections: Sequence[Connection]) -> bool:
+    return all(each.gone or each.heard_bye for each in connections)

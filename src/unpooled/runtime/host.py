@@ -1,0 +1,59 @@
+"""What a run needs from the place where its parties are, beyond running them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unpooled.methods.base import Engine
+from unpooled.net import Party, Progress
+from unpooled.net.links import Links
+from unpooled.net.meter import Meter
+from unpooled.net.transcript import Transcript
+from unpooled.storage.checkpoints import Checkpoints
+
+if TYPE_CHECKING:
+    from unpooled.data.agreement import Agreed
+    from unpooled.data.holding import Holding
+
+
+class Host(Engine):
+    """The defaults suit a rehearsal, where all parties are present and need not be asked."""
+
+    mode = "rehearsal"
+
+    def __init__(self, parties: Sequence[str], transcripts: Path | None = None) -> None:
+        self.hosted = parties
+        self.meters = {name: Meter() for name in parties}
+        self.on_progress: Callable[[Progress], None] | None = None
+        self.checkpoints: Path | None = None
+        self.absent: list[str] = []
+        self.stage = "reading its data"
+        self._transcripts = transcripts
+
+    @property
+    def bytes_sent(self) -> int:
+        return sum(meter.bytes for meter in self.meters.values())
+
+    def assemble(self, holdings: Mapping[str, "Holding"]) -> None:
+        """The local data has been read, and nothing about it has been sent."""
+
+    def confirm(self, what: str, digest: str) -> None:
+        pass
+
+    def welcome(self, party: Party, agreed: "Agreed", model: str) -> dict[str, int]:
+        """At the coordinator, between rounds: owners that have just joined, and their rows."""
+        return {}
+
+    def record(self, opened: str) -> None:
+        """Something was opened to a party here."""
+
+    def party(self, name: str, links: Links) -> Party:
+        folder, kept = self._transcripts, self.checkpoints
+        return Party(
+            name,
+            links,
+            self.meters[name],
+            Transcript(folder / name, keeps_sent=self.mode == "site") if folder else None,
+            self.on_progress if name == self.hosted[0] else None,
+            Checkpoints(kept / name) if kept else None,
+        )

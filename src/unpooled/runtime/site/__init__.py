@@ -1,0 +1,1 @@
+"""One party at its own site: its policy, its audit log, and its connections."""

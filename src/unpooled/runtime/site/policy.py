@@ -1,0 +1,147 @@
+"""A site's own rules, which the job's author cannot change. A key that is left out sets no limit,
+except that no model source runs unless it is listed."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from unpooled.errors import JobError, Refusal, listing
+from unpooled.job import Section, validate
+from unpooled.job.loading import read_toml
+from unpooled.job.tables import Count, JobPath, Names, Positive
+from unpooled.methods import Method
+
+
+def _sha256(text: str) -> str:
+    digits = text.lower().removeprefix("sha256:").replace(":", "")
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError("it must be a SHA-256 hash: 64 hexadecimal digits, with or without colons")
+    return digits
+
+
+Hash = Annotated[str, AfterValidator(_sha256)]
+
+
+class Peer(Section):
+    fingerprint: Hash
+    organisation: str | None = None
+
+
+class Policy(Section):
+    organisation: str | None = None  # this site's own
+    peers: dict[str, Peer] | None = None
+    files: list[JobPath] | None = None
+    columns: Names | None = None
+    model_sources: list[Hash] = Field(default_factory=list)
+    methods: Names | None = None
+    adversaries: Names | None = None
+    recipients: Names | None = None
+    min_owners: Count = 2
+    max_owners: Count | None = None
+    min_sum_owners: Count | None = None
+    min_rare: Count | None = None
+    max_epsilon: Positive | None = None
+    max_queries: Annotated[int, Field(ge=0)] | None = None
+
+    def check_job(self, method: Method, name: str, fingerprints: Mapping[str, str]) -> None:
+        job, owners = method.job, len(method.owners)
+        self._check_peers(method, name, fingerprints)
+        _among("methods", "the method", [method.entry.name], self.methods)
+        _among("adversaries", "the adversary", [method.guarantee().adversary], self.adversaries)
+        # Enough predictions give the model away, so an asker counts as a recipient.
+        _among(
+            "recipients",
+            "the model or its predictions for",
+            [*method.recipients, *method.askers],
+            self.recipients,
+        )
+        smallest_sum = min(method.quorum, method.graph_for_all().quorum)
+        limits: list[tuple[str, int | None, int, str]] = [
+            ("min_owners", self.min_owners, owners, "owners"),
+            ("min_sum_owners", self.min_sum_owners, smallest_sum, "owners in a sum that may open"),
+            ("min_rare", self.min_rare, job.data.rare, "for data.rare"),
+        ]
+        for key, least, found, what in limits:
+            if least and found < least:
+                raise _refusal(key, f"the job has {found} {what}, fewer than {least}")
+        if self.max_owners and owners > self.max_owners:
+            raise _refusal(
+                "max_owners", f"the job has {owners} owners, more than {self.max_owners}"
+            )
+        epsilon = method.guarantee().epsilon
+        if self.max_epsilon and (epsilon is None or epsilon > self.max_epsilon):
+            spent = "no differential privacy" if epsilon is None else f"epsilon {epsilon:g}"
+            raise _refusal(
+                "max_epsilon", f"the job gives {spent}, and {self.max_epsilon:g} is the most"
+            )
+
+    def check_files(self, paths: Iterable[Path]) -> None:
+        offered = None if self.files is None else [str(path.resolve()) for path in self.files]
+        _among("files", "the file", [str(path.resolve()) for path in paths], offered)
+
+    def check_columns(self, used: Iterable[str]) -> None:
+        from unpooled.data.sources import column_key
+
+        if self.columns is not None:
+            offered = set(map(column_key, self.columns))
+            if extra := [name for name in used if column_key(name) not in offered]:
+                raise _refusal(
+                    "columns",
+                    f"the job would use {listing(map(repr, extra))}. All sites can list them in "
+                    "data.ignore",
+                )
+
+    def check_source(self, code: bytes) -> None:
+        hashes = [hashlib.sha256(code).hexdigest()]
+        _among("model_sources", "model source with the SHA-256 hash", hashes, self.model_sources)
+
+    def check_queries(self, answered: int, asked: int) -> None:
+        if self.max_queries is not None and answered + asked > self.max_queries:
+            raise _refusal(
+                "max_queries",
+                f"{asked:,} rows are asked for, {answered:,} have been answered, and the limit is "
+                f"{self.max_queries:,}",
+            )
+
+    def _check_peers(self, method: Method, name: str, fingerprints: Mapping[str, str]) -> None:
+        # Who may collude with whom rests on organisations, which the job's author writes.
+        known = {name: self.organisation}
+        if self.peers is not None:
+            accepted = {peer.fingerprint: (called, peer) for called, peer in self.peers.items()}
+            for party, fingerprint in fingerprints.items():
+                called, peer = accepted.get(_sha256(fingerprint), (None, None))
+                if party != name and (peer is None or called != party):
+                    raise _refusal(
+                        "peers", f"it does not list '{party}' with the fingerprint {fingerprint}"
+                    )
+                if peer and party != name:
+                    known[party] = peer.organisation or party
+        for party, organisation in known.items():
+            claimed = method.job.organisation(party)
+            if organisation and " ".join(organisation.casefold().split()) != claimed:
+                raise _refusal(
+                    "organisation",
+                    f"the job puts '{party}' in '{claimed}', not in '{organisation}'",
+                )
+
+
+def load_policy(path: Path) -> Policy:
+    try:
+        return validate(Policy, read_toml(path), folder=path.absolute().parent)
+    except JobError as error:
+        raise JobError(f"In the policy {path}: {error}") from None
+
+
+def _among(key: str, what: str, asked: Iterable[str], allowed: Collection[str] | None) -> None:
+    if allowed is not None and (
+        extra := [each for each in dict.fromkeys(asked) if each not in allowed]
+    ):
+        raise _refusal(key, f"the job asks for {what} {listing(map(repr, extra))}")
+
+
+def _refusal(key: str, reason: str) -> Refusal:
+    return Refusal(f"This site's policy refuses, under `{key}`: {reason}.")

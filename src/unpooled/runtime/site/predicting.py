@@ -1,0 +1,138 @@
+"""One party's part in a prediction from a model that is shared among sites."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from unpooled.crypto.psi import intersect
+from unpooled.data.alignment import Layout
+from unpooled.data.encoding import MOST_ENCODED_VALUES, encode_features
+from unpooled.data.examples import Examples
+from unpooled.data.ids import NO_MATCH_HINT, keyed_rows, row_keys
+from unpooled.data.reading import read_for
+from unpooled.data.schema import Schema
+from unpooled.data.sources import Arrays, Table, notes_on
+from unpooled.errors import BadMessage, DataError, Disagreement
+from unpooled.job import Data
+from unpooled.methods import Outcome, Task
+from unpooled.models.trained import Trained, ids_of, prediction_frame
+from unpooled.net import Party
+from unpooled.runtime.model_files import load_piece
+from unpooled.runtime.resuming import model_digest
+from unpooled.runtime.site.session import Site
+from unpooled.storage.files import read_json, write_json
+
+
+@dataclass(frozen=True)
+class _Rows:
+    given: Table | Arrays
+    settings: Data
+    examples: Examples  # in a vertical job, one for each of `keys`
+    keys: list[bytes]
+    notes: list[str]
+
+
+def predict_at_site(site: Site, run: Path, asker: str, file: Path | None) -> pl.DataFrame | None:
+    """At the asker: a row for each row of its file, empty where another owner lacks the id."""
+    method = site.post.method
+    model, sharing, shares = load_piece(run, site.name)
+    layout = msgspec.convert(sharing.get("layout"), Layout | None)
+    own = None
+    if file:
+        schema = _own_schema(model.schema, layout.widths, site.name) if layout else model.schema
+        own = _read(file, schema, model, method.job.data_of(site.name).id, keyed=bool(layout))
+        for note in own.notes:
+            site.listener.note(note)
+        if site.post.policy:
+            used = [feature.name for feature in schema.features]
+            site.post.policy.check_columns([*own.settings.id, *used] if layout else used)
+    site.assemble({})
+    site.stage = "predicting"
+    site.confirm("saved model", model_digest(model.architecture, model.module))
+
+    examples, places = own.examples if own else None, []
+    if own and layout:
+        places = site.run(lambda party: intersect(party, asker, method.owners, own.keys))[site.name]
+        examples = own.examples.take(np.array(places, np.int64))
+        site.record(f"{len(places):,} matched ids")
+    width = int(np.prod(model.architecture.input_shape))
+    rows = site.run(lambda party: _count(party, site, asker, examples, width))[site.name]
+    _charge(site, run / "piece" / "queries.json", rows)
+    site.confirm("number of rows", str(rows))
+
+    task = Task(model.architecture, model.module, 0, rows, {}, {}, lambda _: {}, layout)
+    outcome = Outcome(None, 0, {}, shares=shares, sharing=sharing)
+    held = {site.name: examples} if examples else {}
+    outputs = method.predict_jointly(site, task, outcome, held, rows, asker)
+    site.record(f"the model's outputs for {rows:,} rows, to '{asker}'")
+    if outputs is None or own is None:
+        return None
+    ids = ids_of(own.given, own.settings)
+    if not layout or not isinstance(own.given, Table):
+        return prediction_frame(ids, outputs, model.schema, model.architecture)
+    scored = {own.keys[place]: row for row, place in enumerate(places)}
+    order = [scored.get(key) if key else None for key in row_keys(own.given, own.settings)]
+    if unmatched := order.count(None):
+        site.listener.note(
+            f"{unmatched:,} row(s) have no prediction: not all owners have their ids."
+        )
+    return prediction_frame(ids, outputs, model.schema, model.architecture, order)
+
+
+def _own_schema(schema: Schema, widths: Mapping[str, int], owner: str) -> Schema:
+    """A recipient knows all owners' columns, and any other owner just its own."""
+    if schema.input_shape[0] != sum(widths.values()):
+        return schema
+    start = dict(zip(widths, accumulate(widths.values(), initial=0)))[owner]
+    places = accumulate((feature.width for feature in schema.features), initial=0)
+    own = [
+        each for each, place in zip(schema.features, places) if 0 <= place - start < widths[owner]
+    ]
+    return Schema(schema.label, tuple(own))
+
+
+def _read(file: Path, schema: Schema, model: Trained, ids: list[str], keyed: bool) -> _Rows:
+    def encode(given: Table | Arrays, settings: Data) -> _Rows:
+        notes, distinct, keys = notes_on(given), given, list[bytes]()
+        if not len(given):
+            raise DataError(f"{given.source} has no rows.")
+        if keyed and isinstance(given, Table):
+            distinct, keys = keyed_rows(given, settings, notes)
+        examples = Examples(encode_features(distinct, schema, settings, notes))
+        return _Rows(given, settings, examples, keys, notes)
+
+    settings = model.settings.model_copy(update={"id": ids})
+    return read_for(schema, file, settings, model.conventions, encode)
+
+
+def _count(party: Party, site: Site, asker: str, examples: Examples | None, width: int) -> int:
+    """The asker says how many rows there are. An owner of columns knows from the matching."""
+    if party.name == asker:
+        assert examples is not None
+        for name in site.post.method.serving:
+            if name != asker:
+                party.tell(name, "rows", examples.rows)
+    told = (
+        party.hear(asker, "rows", int)
+        if party.name in set(site.post.method.serving) - {asker}
+        else None
+    )
+    rows = examples.rows if examples else told or 0
+    if not 0 <= rows * width <= MOST_ENCODED_VALUES or told not in (None, rows):
+        raise BadMessage(f"Party '{asker}' asked about a number of rows that cannot be right.")
+    if not rows:
+        raise Disagreement(f"The owners have no id in common. {NO_MATCH_HINT}")
+    return rows
+
+
+def _charge(site: Site, ledger: Path, rows: int) -> None:
+    """Queries are counted before they are answered, so a crash never gives any back."""
+    answered = read_json(ledger)["rows"] if ledger.exists() else 0
+    if site.post.policy:
+        site.post.policy.check_queries(answered, rows)
+    write_json(ledger, {"rows": answered + rows}, private=True)

@@ -1,0 +1,207 @@
+"""The engine for one party at its own site, from its first connection to its last."""
+
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unpooled.errors import Diverged, Error, PartyError, PeerGone, listing
+from unpooled.job.terms import digest
+from unpooled.methods.base import Private, Public, Result
+from unpooled.net import Party
+from unpooled.net.site.control import PROTOCOL_VERSION, Hello
+from unpooled.net.site.links import SiteLinks
+from unpooled.runtime.host import Host
+from unpooled.runtime.listener import Listener
+from unpooled.runtime.site.audit import Audit
+from unpooled.runtime.site.post import Post
+
+if TYPE_CHECKING:
+    from unpooled.data.agreement import Agreed
+    from unpooled.data.holding import Holding
+
+_MOST_REFUSALS_LOGGED = 1000
+# How long a party that fails at the start waits for the others to connect and be told.
+_LINGER_ON_OWN_ERROR, _LINGER_ON_DISAGREEMENT = 3.0, 10.0
+
+
+class Site(Host):
+    mode = "site"
+
+    def __init__(
+        self,
+        post: Post,
+        command: str,
+        listener: Listener,
+        audit: Path | None = None,
+        transcripts: Path | None = None,
+        parties: Sequence[str] = (),
+    ) -> None:
+        """It starts to connect at once, so that peers are found while the data loads."""
+        super().__init__([post.name], transcripts)
+        self.post, self.name, self.listener = post, post.name, listener
+        method = post.method
+        self._parties, self._leader = parties or method.parties, method.leader
+        self._wait = method.job.network.wait or method.job.network.timeout
+        self._audit, self._refusals, self._interrupted = Audit(audit), 0, False
+        self._audit.log(
+            "started",
+            party=self.name,
+            command=command,
+            job=digest(post.terms),
+            peers=post.fingerprints,
+        )
+        pairs = [pair for pair in method.pairs() if set(pair) <= set(self._parties)]
+        hello = Hello(PROTOCOL_VERSION, post.terms | {"command": command}, probe=command == "check")
+        self.links = SiteLinks(post.directory(self._parties, pairs), hello, self._on_event)
+
+    @property
+    def bytes_sent(self) -> int:
+        with self.links:
+            return self.links.board.bytes_sent
+
+    def run(
+        self, program: Callable[[Party], Result], outages: Collection[tuple[str, str]] = ()
+    ) -> dict[str, Result]:
+        result = program(self.party(self.name, self.links))
+        self.links.flush()
+        return {self.name: result}
+
+    def run_apart(
+        self,
+        program: Callable[[Party, Public, Private | None], Result],
+        public: Public,
+        private: Mapping[str, Private],
+        computing: Sequence[str],
+    ) -> dict[str, Result]:
+        return self.run(lambda party: program(party, public, private.get(self.name)))
+
+    def assemble(self, holdings: Mapping[str, "Holding"]) -> None:
+        method, policy = self.post.method, self.post.policy
+        for holding in holdings.values() if policy else ():
+            assert policy is not None
+            policy.check_columns(holding.used_columns())
+        self.stage = "waiting for the others"
+        spare = method.spare_owners if self.name == self._leader else 0
+        self.absent = self.links.gather_partners(self._wait, method.owners, spare)
+        if self.absent:
+            self.listener.warn(f"Going on without {listing(self.absent)}, who may still join.")
+        self.stage = "agreeing on the data"
+
+    def confirm(self, what: str, digest: str) -> None:
+        party = self.party(self.name, self.links)
+        if self.name != self._leader:
+            party.tell(self._leader, "confirm", digest)
+            if not party.hear(self._leader, "confirm", bool):
+                raise PeerGone(self._leader, _differs(what))
+            return
+        peers = [peer for peer in self.links.partners if peer not in self.absent]
+        if odd := [peer for peer in peers if party.hear(peer, "confirm", str) != digest]:
+            raise PeerGone(odd[0], _differs(what))
+        for peer in peers:
+            party.tell(peer, "confirm", True)
+
+    def welcome(self, party: Party, agreed: "Agreed", model: str) -> dict[str, int]:
+        from unpooled.data.agreement import admit
+
+        self.links.carry_on_without(self.post.method.owners)
+        joined = {}
+        for owner in self.links.admit_newcomers():
+            try:
+                rows = admit(party, [owner], [owner], agreed)[owner]
+                same = party.hear(owner, "confirm", str) == model
+                party.tell(owner, "confirm", same)
+                if not same:
+                    raise PeerGone(owner, _differs("model graph or initial weights"))
+            except PartyError as error:
+                if self.links.members.failure:
+                    raise
+                self.links.dismiss(owner)
+                self._on_event("refused", owner, str(error))
+            else:
+                joined[owner] = rows
+                self._on_event("joined", owner, f"Party '{owner}' takes part from this round.")
+        return joined
+
+    def record(self, opened: str) -> None:
+        self._audit.log("opened", what=opened)
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """However the work inside ends, the peers hear of it and the port is freed."""
+        with ExitStack() as signals:
+            self._handle_signals(signals)
+            try:
+                yield
+            except BaseException as raised:
+                self.links.on_unnoticed_failure = lambda: None
+                error = (self._interrupted and self.links.members.failure) or raised
+                error = self._with_losses(error)
+                self._stop(error)
+                if error is raised:
+                    raise
+                raise error from None
+            self.links.on_unnoticed_failure = lambda: None
+            self.links.finish()
+            self._log_end("finished")
+
+    def _handle_signals(self, undo: ExitStack) -> None:
+        def stop(*_: object) -> None:
+            self.links.interrupt(KeyboardInterrupt())
+
+        def notice_failure(*_: object) -> None:
+            if (failure := self.links.members.failure) and not self._interrupted:
+                self._interrupted = True
+                self.links.interrupt(failure)
+
+        if (main := threading.main_thread()) is threading.current_thread() and main.ident:
+            handlers = {signal.SIGINT: stop, signal.SIGTERM: stop, signal.SIGUSR1: notice_failure}
+            for number, handler in handlers.items():
+                undo.callback(signal.signal, number, signal.signal(number, handler))
+            thread = main.ident
+            self.links.on_unnoticed_failure = lambda: signal.pthread_kill(thread, signal.SIGUSR1)
+
+    def _with_losses(self, error: BaseException) -> BaseException:
+        losses = [text for text in self.links.members.losses[-5:] if text not in str(error)]
+        if isinstance(error, PartyError) and losses:
+            return PartyError(" ".join([str(error), *losses]))
+        return error
+
+    def _stop(self, error: BaseException) -> None:
+        kind, linger = type(error).__name__, _LINGER_ON_OWN_ERROR
+        if isinstance(error, KeyboardInterrupt):
+            text, linger = f"Party '{self.name}' was stopped by its operator while {self.stage}.", 0
+        else:
+            shareable = error.shareable if isinstance(error, Error) else None
+            text = f"Party '{self.name}' failed while {self.stage} ({kind})"
+            text += f": {shareable}" if shareable else ". Its operator has the details."
+            text = shareable or text if isinstance(error, Diverged) else text
+        if isinstance(error, PartyError):
+            linger = _LINGER_ON_DISAGREEMENT
+        if self.links.board.hello.probe:
+            self.links.finish()
+        else:
+            self.links.abort(kind, text, linger, self._wait)
+        self._log_end("failed", error=text)
+
+    def _log_end(self, status: str, **details: str) -> None:
+        sent = {
+            "bytes_to": self.meters[self.name].sent,
+            "bytes_on_wire": self.links.board.bytes_sent,
+        }
+        self._audit.log("ended", status=status, **sent, **details)
+
+    def _on_event(self, event: str, peer: str, text: str) -> None:
+        self._refusals += event == "refused"
+        if event == "refused" and self._refusals > _MOST_REFUSALS_LOGGED:
+            return
+        self._audit.log(event, peer=peer, text=text)
+        if event == "connected":
+            self._audit.begin()
+        (self.listener.note if event in ("connected", "joined") else self.listener.warn)(text)
+
+
+def _differs(what: str) -> str:
+    return f"has a different {what}. All sites need the same model source and version of torch"
