@@ -21,7 +21,7 @@ from unpooled.data.holding import Holding, Survey
 from unpooled.data.ids import NO_MATCH_HINT, keyed_rows
 from unpooled.data.schema import Feature, Label, Schema
 from unpooled.data.sources import Arrays, Table, column_key, quoted
-from unpooled.errors import BadMessage, DataError, listing, suggestion
+from unpooled.errors import BadMessage, DataError, Disagreement, listing, suggestion
 from unpooled.net import Party, lead_and_follow
 
 
@@ -71,7 +71,7 @@ def align(
     own = Schema(Label("regression"))
     if holding:
         holding = _matched(party, terms, hub, holding)
-        if len(holding.source):
+        if len(holding.source) >= terms.settings.rare:
             own, draft = schema_alone(holding, terms)
             holding.notes += draft.notes
     _, layout = lead_and_follow(
@@ -108,28 +108,38 @@ def _show_heading(terms: Terms, holding: Holding | None, party: Party) -> str:
 def _find_label_owner(terms: Terms, party: Party) -> None:
     headings = {owner: party.hear(owner, "heading", _Heading) for owner in terms.owners}
 
+    hints: list[str] = []  # these name other owners' columns, so they stay with the leader
+
     def decide() -> list[str]:
         label = terms.settings.label or ""
         holders = [owner for owner, heading in headings.items() if heading.labelled]
         if len(holders) != 1:
-            names = [name for heading in headings.values() for name in heading.columns]
-            raise DataError(
-                f"Exactly one owner must have the label {quoted(label)}, but "
-                + (
-                    f"{listing(holders)} do."
-                    if holders
-                    else f"none does. {suggestion(label, names)}"
-                )
-            )
-        _require_distinct_columns(headings)
+            if not holders:
+                names = [name for heading in headings.values() for name in heading.columns]
+                hints.append(suggestion(label, names))
+            found = f"{listing(holders)} do" if holders else "none does"
+            raise DataError(f"Exactly one owner must have the label {quoted(label)}, but {found}.")
         surveys = {
             owner: Survey(0, dict.fromkeys(heading.columns, "empty"), heading.ignored)
             for owner, heading in headings.items()
         }
-        merging.check_names(surveys, terms.settings)
+        try:
+            _require_distinct_columns(headings)
+            merging.check_names(surveys, terms.settings)
+        except DataError as error:
+            hints.append(str(error))
+            raise DataError(
+                "The owners' column names clash, or do not fit the job, as the operator of "
+                f"'{party.name}' can explain."
+            ) from None
         return holders
 
-    announce(party, terms.parties, "label owner", decide)
+    try:
+        announce(party, terms.parties, "label owner", decide)
+    except Disagreement as told:
+        detailed = Disagreement(" ".join([str(told), *hints]))
+        detailed.shareable = told.shareable
+        raise detailed from None
 
 
 def _require_distinct_columns(headings: Mapping[str, _Heading]) -> None:
@@ -150,7 +160,10 @@ def _matched(party: Party, terms: Terms, hub: str, holding: Holding) -> Holding:
 
     rows = common(holding.source)
     if holding.test is not None:
-        return holding.with_rows(rows, common(holding.test))
+        tests = common(holding.test)
+        if not len(tests):
+            holding.notes.append("The owners' test files have no id in common, so none is scored.")
+        return holding.with_rows(rows, tests)
     kept, held = hold_out(len(rows), holding.settings.holdout, terms.seed)
     return holding.with_rows(rows.take(kept), rows.take(held))
 
@@ -172,6 +185,12 @@ def _lay_out(terms: Terms, hub: str, party: Party) -> None:
     def decide() -> Layout:
         if not first.rows:
             raise DataError(f"The owners have no id in common. {NO_MATCH_HINT}")
+        if first.rows < terms.settings.rare:
+            raise DataError(
+                f"The owners have {first.rows} row(s) in common to train on, fewer than data.rare "
+                f"({terms.settings.rare}), so their means and variances would give the cells away. "
+                + NO_MATCH_HINT
+            )
         columns = sum(part.columns for part in parts.values())
         if not columns:
             raise DataError("No column is left to learn from at any owner.")

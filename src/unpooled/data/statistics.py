@@ -5,6 +5,7 @@ from itertools import islice
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from unpooled.crypto.secure_sum import Sum, WideIntegers
 from unpooled.data.agreement import Terms, add_up
@@ -34,10 +35,13 @@ def joint_summaries(
 ) -> list[Summary]:
     columns = _columns(schema, terms.settings.label or "y")
     group = WideIntegers(sum(map(_length, columns)), SUM_BYTES)
+    # Without an owner who was in the schema's sum, the difference of the two sums would be that
+    # owner's own figures, and its rows would pass for missing values.
+    graph = replace(terms.graph, quorum=len(terms.owners))
     return add_up(
         party,
         terms,
-        Sum("histograms", terms.graph, group),
+        Sum("histograms", graph, group),
         (lambda: group.encode(_tallies(holding, schema))) if holding else None,
         lambda total: _summaries(columns, group.decode(total), rows),
         list[Summary],

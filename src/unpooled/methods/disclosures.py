@@ -15,6 +15,8 @@ from unpooled.methods.base import Guarantee, Method
 # The parties, and something that they learn.
 _Disclosure: TypeAlias = tuple[Iterable[str], str]
 
+_FROM_OUTPUTS = "which depend on others' columns, and with the model can give their cells away"
+
 
 def whole_guarantee(method: Method, agreed: Draft | Layout | None) -> Guarantee:
     guarantee = method.guarantee()
@@ -72,6 +74,8 @@ def _by_rows(method: Method, draft: Draft | None) -> Iterator[_Disclosure]:
     if method.sums_tests:
         sums.append("the test metrics")
         yield leader, "over all test rows: their number, errors, and a histogram of scores by class"
+        if quantity and may(lambda d: d.schema.label.task == "regression"):
+            yield leader, "the label's mean and variance over all test rows"
     yield from ((everyone, item) for item in sums)
     if method.two_sided(method.graph_for_all().quorum):
         parts = "row count and part of those statistics" if sums else "row count"
@@ -87,14 +91,15 @@ def _by_columns(method: Method, layout: Layout | None) -> Iterator[_Disclosure]:
     yield owners, f"the matched ids: those that all owners have{also}"
     if len(owners) > 2:
         yield hub, f"{maybe}which of its ids each other owner has, even where a third lacks them"
-    yield hub, f"{maybe}each other owner's row count"
+    yield hub, f"{maybe}each other owner's row count{also}"
     others = [owner for owner in owners if not layout or owner != layout.label_owner]
-    yield others, "the label owner's row count"
+    yield others, f"the label owner's row count{also}"
     yield (
         everyone,
         "row counts after matching, who has the label, and each owner's number of inputs",
     )
-    yield [method.leader], "each owner's column names"
+    yield everyone, "the task, and the number of columns in use over all owners"
+    yield [method.leader], "each owner's column names, and how many of them are in use"
     task = layout.label.task if layout else data.task
     if task != "regression" and not declared_classes(data):
         yield everyone, "the classes"
@@ -110,4 +115,20 @@ def _by_columns(method: Method, layout: Layout | None) -> Iterator[_Disclosure]:
         ),
     )
     if method.testers:
-        yield hub, f"{maybe}the model's outputs for each test row, which depend on others' columns"
+        yield hub, f"{maybe}the model's outputs for each test row, {_FROM_OUTPUTS}"
+    yield from _in_predictions(method)
+
+
+def _in_predictions(method: Method) -> Iterator[_Disclosure]:
+    """Rows are matched again for each joint prediction, with the asker as the hub."""
+    owners, when = method.owners, "in a joint prediction"
+    askers = [name for name in owners if name in (*method.askers, *method.recipients)]
+    if not askers:
+        return
+    yield askers, f"{when} that it asks for: which of its ids each owner has, and their row counts"
+    yield askers, f"{when} that it asks for: the model's outputs, {_FROM_OUTPUTS}"
+    yield (
+        (name for name in owners if askers != [name]),
+        f"{when} that another asks for: the asker's row count, and the ids that all owners have",
+    )
+    yield method.serving, f"{when}: the number of rows"
