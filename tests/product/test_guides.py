@@ -1,29 +1,60 @@
-"""Every command and Python block in the README and the examples' guides runs as written."""
+"""Every command and Python block in the README, the manual's guides and the examples runs."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
+import unpooled
+
 ROOT = Path(__file__).parents[2]
-GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("examples/*/README.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*/README.md"))
 
 
-@pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.parent.name)
-def test_a_guide_runs(guide, tmp_path):
-    if guide.parent != ROOT:
-        left_over = shutil.ignore_patterns("runs", "*.csv")
-        shutil.copytree(guide.parent, tmp_path, dirs_exist_ok=True, ignore=left_over)
+def follow(guide, folder):
+    """Blocks run in order. Those of one language with no other between them are one script."""
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     blocks = re.findall(r"```(console|python)\n(.*?)```", guide.read_text(), re.DOTALL)
     assert blocks
-    for language, text in blocks:
+    for language, group in groupby(blocks, key=lambda block: block[0]):
+        text = "\n".join(text for _, text in group)
         command = ["sh", "-ec", text] if language == "console" else [sys.executable, "-c", text]
         done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
+            command, cwd=folder, env=os.environ | path, capture_output=True, text=True
         )
         assert done.returncode == 0, f"{text}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_a_page_runs_in_an_empty_folder(page, tmp_path):
+    follow(ROOT / page, tmp_path)
+
+
+@pytest.mark.parametrize("guide", EXAMPLES, ids=lambda path: path.parent.name)
+def test_an_example_runs(guide, tmp_path):
+    left_over = shutil.ignore_patterns("runs", "*.csv")
+    shutil.copytree(guide.parent, tmp_path, dirs_exist_ok=True, ignore=left_over)
+    follow(guide, tmp_path)
+
+
+def test_the_export_page_runs_on_the_model_that_it_describes(tmp_path):
+    draw = np.random.default_rng(0)
+    owners = {
+        name: pl.DataFrame(
+            {
+                "age": draw.uniform(18, 80, 60),
+                "colour": draw.choice(["red", "blue"], 60),
+                "bought": draw.choice(["yes", "no"], 60),
+            }
+        )
+        for name in "abc"
+    }
+    unpooled.train("logistic", owners, label="bought", rounds=2, out=tmp_path / "runs" / "first")
+    follow(ROOT / "docs" / "export.md", tmp_path)
