@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/unpooled demo
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses=2
 
 check: .venv/installed
 	$(BIN)/ruff check .

@@ -95,7 +95,7 @@ def _check_data(method: Method, post: Post | None) -> None:
         say_table([("Column", "Read as", "Missing", "Disclosed"), *lines], indent=2)
         say()
     if post and post.policy and post.name in holdings:
-        post.policy.check_columns(holdings[post.name].used_columns())
+        post.policy.check_holding(holdings[post.name])
     notes = method.notes + [note for own in holdings.values() for note in own.notes]
     agreed = None
     if absent:
@@ -158,6 +158,11 @@ def stats(
     method = post.method if post else arrange(loaded)
     for warning in method.warnings:
         say_warning(warning)
+    if loaded.data.partition == "horizontal":
+        say_note(
+            "Beyond what `check` lists for agreeing on the data, all parties learn each column's "
+            "exact count, mean, spread and histogram over all owners, declared range or not."
+        )
     notes: list[str] = []
     with ExitStack() as stack:
         host: Host = Rehearsal(method.parties)

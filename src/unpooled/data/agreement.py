@@ -155,23 +155,32 @@ def _lead(terms: Terms, earlier: Agreed | None, party: Party) -> dict[str, int]:
 
 def _follow(terms: Terms, holding: Holding | None, party: Party) -> Agreed:
     leader = terms.leader
+
+    def check_offered(schema: Schema, others: Sequence[str] = ()) -> None:
+        if holding and not holding.offers([*others, *(each.name for each in schema.features)]):
+            raise BadMessage(f"Party '{leader}' asked for a column that the job leaves out.")
+
     opening: type[Agreed | None] = Agreed | None  # type: ignore[assignment]
     if earlier := party.hear(leader, "opening", opening):
         if not holding:
             return earlier
+        check_offered(earlier.schema)
         party.tell(leader, "rows", len(holding.source))
         return replace(earlier, rows={party.name: len(holding.source)})
     if holding:
         party.tell(leader, "survey", holding.survey())
     draft = verdict(party, leader, "columns", Draft)
+    check_offered(draft.schema, draft.open_columns)
     if holding:
         party.tell(leader, "vocabulary", holding.vocabulary(draft.open_columns, draft.open_classes))
     draft = verdict(party, leader, "categories", Draft)
+    check_offered(draft.schema)
     if holding and draft.sum_length:
         task, group = _statistics(terms, draft)
         sums = holding.sums(draft.schema, draft.measures_label, draft.counts_classes)
         Contributor(party, leader).contribute(task, lambda: group.encode(sums))
     schema = verdict(party, leader, "schema", Schema)
+    check_offered(schema)
     return Agreed(schema, draft, *party.hear(leader, "rows", tuple[int, dict[str, int]]))
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Literal
@@ -12,7 +12,14 @@ import numpy as np
 import polars as pl
 
 from unpooled.data import cells
-from unpooled.data.labels import MOST_CLASSES, Labels, class_key, declaration, is_numeral
+from unpooled.data.labels import (
+    MOST_CLASSES,
+    Labels,
+    class_key,
+    declaration,
+    declared_classes,
+    is_numeral,
+)
 from unpooled.data.schema import Feature, Schema
 from unpooled.data.sources import Arrays, Table, column_key, notes_on, quoted
 from unpooled.errors import DataError
@@ -29,21 +36,8 @@ _MOST_INTEGER_CLASSES = 20
 _E_MAIL = r"\S@\S+\.\S"
 _PERSONAL_COLUMNS = {
     *("name", "surname", "email", "emailaddress", "phone", "telephone", "phonenumber"),
-    *("address", "ssn", "iban", "passport"),
-    *(
-        f"{kind}name"
-        for kind in [
-            "first",
-            "last",
-            "full",
-            "given",
-            "family",
-            "user",
-            "patient",
-            "customer",
-            "client",
-        ]
-    ),
+    *("address", "ssn", "iban", "passport", "firstname", "lastname", "fullname", "givenname"),
+    *("familyname", "username", "patientname", "customername", "clientname"),
 }
 
 # "identifier" is text that looks as if it names people; "empty" has next to no values here.
@@ -106,9 +100,16 @@ class Holding:
     def used_columns(self) -> list[str]:
         """The columns that can affect anything that leaves this owner."""
         if isinstance(self.source, Arrays):
-            return []
+            return ["x", "y"]
         ids = self.settings.id if self.settings.partition == "vertical" else []
         return [*ids, *self.feature_names(), *([self.labels.column] if self.labelled else [])]
+
+    def offers(self, names: Iterable[str]) -> bool:
+        """Whether none of these is a column that the owner keeps out of the features."""
+        source = self.source
+        if isinstance(source, Arrays):
+            return not list(names)
+        return {source.find(name) for name in names} <= {None, *self.feature_names()}
 
     @cached_property
     def labels(self) -> Labels:
@@ -144,6 +145,15 @@ class Holding:
             counts = np.bincount(self.labels.encode(schema.label), None, len(schema.label.classes))
             totals += counts.tolist()
         return totals
+
+    def rarest_open_class(self) -> float:
+        """The rows in the smallest class that this owner would name to the leader."""
+        task = self.settings.task
+        if not self.labelled or task == "regression" or declared_classes(self.settings):
+            return math.inf
+        if task is None and self._label_looks_continuous():
+            return math.inf
+        return float(self.labels.texts.unique_counts().to_numpy().min())
 
     def values(self, feature: Feature) -> Array:
         assert isinstance(self.source, Table)

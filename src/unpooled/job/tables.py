@@ -1,6 +1,7 @@
 """The tables of a job file, with the checks that need no method and no data."""
 
 import re
+import stat
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -51,6 +52,13 @@ def split_address(address: str) -> tuple[str, int]:
 def _check_address(address: str) -> str:
     split_address(address)
     return address
+
+
+def read_small(path: Path) -> bytes:
+    """A file that a job names and a site reads whole, before its policy has had a say."""
+    if not stat.S_ISREG((status := path.stat()).st_mode) or status.st_size > 16 << 20:
+        raise OSError(0, "it is not an ordinary file of at most 16 MiB")
+    return path.read_bytes()
 
 
 def check_party_name(name: str) -> str:
@@ -151,7 +159,7 @@ class Model(Section):
     def read_source(self) -> bytes:
         path = Path((self.source or "").rpartition(":")[0])
         try:
-            return path.read_bytes()
+            return read_small(path)
         except OSError as error:
             raise JobError(f"Cannot read model.source {path}: {error.strerror}.") from error
 

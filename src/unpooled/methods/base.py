@@ -191,6 +191,20 @@ class Method(ABC):
     def graph_for_all(self) -> Graph:
         """The graph for a secure sum over all owners, outside training."""
 
+    def graph_for_testers(self) -> Graph:
+        """Owners without test rows stay out of that sum, since their zeros would hide nobody."""
+        from unpooled.crypto.secure_sum import design_graph
+
+        graph, count = self.graph_for_all(), len(self.testers)
+        if count == graph.owners:
+            return graph
+        return design_graph(count, min(graph.colluding, count - 1), count, 1)
+
+    def smallest_crowd(self) -> int:
+        """The fewest owners in anything that is opened, leaving out those who may collude."""
+        graph = self.graph_for_testers() if self.sums_tests else self.graph_for_all()
+        return min(each.quorum - each.colluding for each in (graph, self.graph_for_all()))
+
     @abstractmethod
     def guarantee(self) -> Guarantee:
         """What training itself promises and opens. Preparing and scoring add to `reveals`."""

@@ -183,7 +183,7 @@ class _Federated(Method):
         if len(self.owners) > self.quorum:
             seen.append(
                 "what differences between rounds with different owners show of the updates of "
-                "those who joined or left"
+                "those who joined or left (exactly, if a resumed run repeats a round)"
             )
         return seen
 
@@ -234,6 +234,9 @@ class FedAvg(_Federated):
         sees = ["every owner's update and training loss in each round"]
         trusts = [f"the coordinator '{self.leader}', which sees every owner's update"]
         return Guarantee("semi-honest", 0, trusts, self._reveals(sees))
+
+    def smallest_crowd(self) -> int:
+        return 1
 
     def _quorum(self) -> int:
         stated = max(self.options.threshold or 0, self.job.network.quorum or 0)
@@ -300,6 +303,9 @@ class SecAgg(_Federated):
         for owner in self.owners:
             reveals[owner].append("which of its neighbours dropped out, and how many owners in all")
         return Guarantee("semi-honest", self.graph.colluding, trusts, reveals)
+
+    def smallest_crowd(self) -> int:
+        return min(super().smallest_crowd(), self.quorum - self.graph.colluding)
 
     def _quorum(self) -> int:
         quorum, asked = self._sum_quorum(self.per_round), self.job.network.quorum

@@ -18,7 +18,7 @@ from unpooled.storage.checkpoints import Checkpoints
 
 Record = TypeVar("Record")
 
-_RECORD = Expect(np.uint8, (AtMost(64 << 20),))
+_RECORD = Expect(np.uint8, (AtMost(16 << 20),))
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -102,4 +102,5 @@ class Party:
         try:
             return codec.decode(read_and_keep, peer, step, expected)
         finally:
-            self.transcript.received(peer, pieces)
+            if pieces:
+                self.transcript.received(peer, pieces)

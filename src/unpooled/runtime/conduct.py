@@ -91,6 +91,8 @@ class _Run:
         self.architecture, self.module = initial_model(self.job, self.prepared, inputs)
         self.model_digest = model_digest(self.architecture, self.module)
         engine.confirm("model graph or initial weights", self.model_digest)
+        if (layout := self.prepared.layout) and layout.test_rows:
+            engine.allow_outputs(folder.path, layout.label_owner, layout.test_rows)
         self.notes = list(dict.fromkeys(self.notes))
         for note in self.notes:
             listener.note(note)
@@ -195,7 +197,10 @@ class _Run:
         )
         # At a site even a recipient keeps its piece, to take part in joint predictions.
         if outcome.sharing and (outcome.module is None or self.engine.mode == "site"):
-            save_piece(path / "piece", model, outcome.sharing, outcome.shares)
+            # Not every owner attends a prediction, so who may ask is settled while all are here.
+            allowed = [*self.method.askers, *self.method.recipients]
+            askers = {name: self.engine.fingerprints.get(name) for name in allowed}
+            save_piece(path / "piece", model, outcome.sharing | {"askers": askers}, outcome.shares)
         if outcome.module is None:
             return None
         model = replace(model, module=outcome.module)

@@ -27,6 +27,7 @@ class Host(Engine):
         self.on_progress: Callable[[Progress], None] | None = None
         self.checkpoints: Path | None = None
         self.absent: list[str] = []
+        self.fingerprints: Mapping[str, str] = {}
         self.stage = "reading its data"
         self._transcripts = transcripts
 
@@ -43,6 +44,9 @@ class Host(Engine):
     def welcome(self, party: Party, agreed: "Agreed", model: str) -> dict[str, int]:
         """At the coordinator, between rounds: owners that have just joined, and their rows."""
         return {}
+
+    def allow_outputs(self, run: Path, asker: str, rows: int) -> None:
+        """The model's outputs for that many rows are to be opened to the asker."""
 
     def record(self, opened: str) -> None:
         """Something was opened to a party here."""

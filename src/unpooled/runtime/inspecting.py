@@ -9,11 +9,13 @@ from unpooled.data import cells
 from unpooled.data.agreement import schema_alone
 from unpooled.data.holding import Holding
 from unpooled.data.labels import declaration, declared_classes
+from unpooled.data.merging import Draft
 from unpooled.data.schema import Feature
 from unpooled.data.sources import Arrays, Table
 from unpooled.data.statistics import Summary, joint_summaries, own_summaries
 from unpooled.errors import listing
 from unpooled.methods import Method
+from unpooled.methods.disclosures import thin_columns_warning
 from unpooled.runtime.host import Host
 from unpooled.runtime.preparing import prepare, terms_of
 
@@ -88,7 +90,8 @@ def summarise(
 ) -> tuple[int, list[Summary]]:
     """The joint row count and each column's figures.
 
-    In a vertical job a column is one owner's, so its figures are worked out there and not sent.
+    In a vertical job a column is one owner's, so its figures are worked out there. Only what
+    matching discloses is sent.
     """
     prepared = prepare(method, engine, holdings)
     notes += prepared.notes
@@ -97,6 +100,8 @@ def summarise(
             (each, schema_alone(each, terms_of(method))[0]) for each in prepared.holdings.values()
         ]
         return prepared.total_rows, [line for pair in own for line in own_summaries(*pair)]
+    if isinstance(prepared.agreed, Draft) and prepared.agreed.thin_columns:
+        notes.append(f"In this job {thin_columns_warning(prepared.agreed)}.")
     terms, rows = terms_of(method), prepared.total_rows
     results = engine.run(
         lambda party: joint_summaries(party, terms, prepared.schema, rows, holdings.get(party.name))

@@ -1,5 +1,7 @@
 """Score a model on the owners' own test rows, without pooling them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unpooled.crypto.secure_sum import Sum, Words
@@ -39,11 +41,12 @@ def score_at_owners(
         # Too few owners test for a sum to hide them, so each keeps its result.
         tallies = [own_tally(owner) for owner in prepared.tests]
         return scoring.from_tally(label, np.sum(tallies, axis=0)) if tallies else {}
-    terms = terms_of(method)
+    terms = replace(terms_of(method), owners=method.testers, graph=method.graph_for_testers())
+    testers = set(terms.owners)
     job = Sum("test scores", terms.graph, Words(scoring.tally_length(label)))
 
     def take_part(party: Party) -> Metrics:
-        value = (lambda: own_tally(party.name)) if party.name in prepared.holdings else None
+        value = (lambda: own_tally(party.name)) if party.name in testers else None
         kind = dict[str, float | None]
         return add_up(
             party, terms, job, value, lambda total: scoring.from_tally(label, total), kind

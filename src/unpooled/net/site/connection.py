@@ -29,6 +29,7 @@ class Connection(ABC):
         self.opened = self.last_heard = self.last_sent = time.monotonic()
         self.hello: control.Hello | None = None
         self.ready = self.heard_bye = self.said_ready = self.said_abort = False
+        self.agrees = False  # whether it holds the same job
         self.gone: str | None = None  # why
 
     @property

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from unpooled.errors import JobError
+from unpooled.job.tables import read_small
 
 _BOTH_ENDS = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
 
@@ -46,7 +47,7 @@ def new_identity(name: str, days: int) -> tuple[bytes, bytes]:
 def load_certificate(party: str, path: Path) -> x509.Certificate:
     """The first certificate in a PEM file, which must be usable today."""
     try:
-        certificate = x509.load_pem_x509_certificates(path.read_bytes())[0]
+        certificate = x509.load_pem_x509_certificates(read_small(path))[0]
         extensions = [each.value for each in certificate.extensions]
     except OSError as error:
         raise JobError(

@@ -44,7 +44,10 @@ class Membership:
             case control.Hello():
                 self._greeted(connection, message)
             case control.Ready():
-                connection.ready = connection.peer not in self.mismatches
+                connection.ready = connection.agrees
+                if connection.ready and self.running:
+                    text = f"Party '{connection.peer}' is ready, and waits for the next round."
+                    self.on_event("ready", connection.peer, text)
             case control.Bye():
                 connection.heard_bye = True
             case control.Notice():
@@ -71,7 +74,9 @@ class Membership:
         how = " to check the connection" if theirs.probe else ""
         self.on_event("connected", peer, f"Party '{peer}' connected{how} ({connection.place}).")
         self.mismatches.pop(peer, None)
-        if problem := control.disagreement(self.hello, theirs):
+        problem = control.disagreement(self.hello, theirs)
+        connection.agrees = not (problem or theirs.probe)
+        if problem:
             self.mismatches[peer] = problem
             if self.running or theirs.probe or self.hello.probe:
                 self.on_event("refused", peer, f"Party '{peer}' {problem}.")
@@ -83,6 +88,9 @@ class Membership:
 
     def _aborted(self, connection: Connection, abort: control.Abort) -> None:
         self.informed.add(connection.peer)
+        if abort.origin != connection.peer and connection.peer in self.optional:
+            # An owner talks to the coordinator alone, so it has nobody else's news to pass on.
+            abort = control.Abort(connection.peer, "PartyError", f"Party '{connection.peer}' left.")
         error = _COMMON_ERRORS.get(abort.kind, PartyError)(abort.text)
         if abort.origin in self.optional and abort.kind != "Diverged":
             if abort.origin == connection.peer:

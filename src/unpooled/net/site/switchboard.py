@@ -16,12 +16,13 @@ from dataclasses import dataclass
 
 from unpooled.net.codec import Bytes
 from unpooled.net.site import control, dialling
-from unpooled.net.site.channel import CONTROL, Broken
+from unpooled.net.site.channel import CONTROL, WINDOW, Broken
 from unpooled.net.site.connection import CLOSE, OPEN, RELAY_HEADER, Connection, Direct, Tunnelled
 from unpooled.net.site.relay import Relay
 from unpooled.net.site.routes import Routes
 
 _MOST_STRANGERS = 128  # connections that have not yet proved who they are
+_CONNECTIONS_FOR_A_PEER = 4
 _SECONDS_TO_GREET = 20.0
 _SECONDS_BETWEEN_DIALS = 0.25
 _SECONDS_BETWEEN_CHORES = 0.02
@@ -151,7 +152,7 @@ class Switchboard:
 
     def _accept(self, server: socket.socket) -> None:
         with suppress(OSError):
-            while True:
+            for _ in range(16):  # then back to the peers, however many more are calling
                 end, (host, port, *_) = server.accept()
                 strangers = [each for each in self.connections if not each.expected]
                 if len(strangers) >= _MOST_STRANGERS:
@@ -199,9 +200,16 @@ class Switchboard:
                     self._relayed(connection, payload)
                 else:
                     self._on_control(connection, message)
+                if isinstance(message, control.Hello):
+                    self._limit(connection.peer)
         except Broken as error:
             connection.push()  # a TLS alert tells the other end why
             self.drop(connection, str(error))
+
+    def _limit(self, peer: str) -> None:
+        theirs = [each for each in self.connections if each.peer == peer]
+        if len(theirs) > _CONNECTIONS_FOR_A_PEER:
+            self.drop(theirs[1], "opened too many connections")  # the first may be in use
 
     def _relayed(self, carrier: Connection, payload: bytes) -> None:
         size, parties = RELAY_HEADER.size, self.directory.parties
@@ -224,7 +232,7 @@ class Switchboard:
             self._feed(tunnel, payload[size:])
 
     def _chores(self, now: float) -> None:
-        timeout = self.directory.timeout
+        timeout, most_unsent = self.directory.timeout, 4 * WINDOW * len(self.directory.parties)
         for connection in list(self.connections):
             if not connection.hello and now - connection.opened > _SECONDS_TO_GREET:
                 self.drop(connection, "did not complete its handshake")
@@ -233,6 +241,8 @@ class Switchboard:
                 carrier = connection.carrier if isinstance(connection, Tunnelled) else connection
                 silent = carrier if now - carrier.last_heard > timeout / 2 else connection
                 self.drop(silent, f"has been silent for {timeout:g} s")
+            elif len(connection.channel.urgent) > most_unsent:
+                self.drop(connection, "does not read what it is sent")
             elif now - connection.last_sent > self.heartbeat and not connection.channel.urgent:
                 connection.channel.send_heartbeat()
         while self._dialled:

@@ -5,15 +5,18 @@ import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from unpooled.errors import JobError, Refusal, listing
 from unpooled.job import Section, validate
 from unpooled.job.loading import read_toml
 from unpooled.job.tables import Count, JobPath, Names, Positive
 from unpooled.methods import Method
+
+if TYPE_CHECKING:
+    from unpooled.data.holding import Holding
 
 
 def _sha256(text: str) -> str:
@@ -36,6 +39,7 @@ class Policy(Section):
     peers: dict[str, Peer] | None = None
     files: list[JobPath] | None = None
     columns: Names | None = None
+    header: Names | None = None  # the names of the columns, for files that have none
     model_sources: list[Hash] = Field(default_factory=list)
     methods: Names | None = None
     adversaries: Names | None = None
@@ -44,25 +48,27 @@ class Policy(Section):
     max_owners: Count | None = None
     min_sum_owners: Count | None = None
     min_rare: Count | None = None
+    min_rows: Count | None = None
     max_epsilon: Positive | None = None
     max_queries: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _check_recipients_are_pinned(self) -> Self:
+        if self.recipients and self.peers is None:
+            raise ValueError("recipients needs [peers], or a job could give anyone those names")
+        return self
 
     def check_job(self, method: Method, name: str, fingerprints: Mapping[str, str]) -> None:
         job, owners = method.job, len(method.owners)
         self._check_peers(method, name, fingerprints)
         _among("methods", "the method", [method.entry.name], self.methods)
         _among("adversaries", "the adversary", [method.guarantee().adversary], self.adversaries)
-        # Enough predictions give the model away, so an asker counts as a recipient.
-        _among(
-            "recipients",
-            "the model or its predictions for",
-            [*method.recipients, *method.askers],
-            self.recipients,
-        )
-        smallest_sum = min(method.quorum, method.graph_for_all().quorum)
+        self.check_recipients([*method.recipients, *method.askers])
+        if self.columns is not None and job.data.header not in (None, self.header):
+            raise _refusal("header", "the job's data.header would give the columns other names")
         limits: list[tuple[str, int | None, int, str]] = [
             ("min_owners", self.min_owners, owners, "owners"),
-            ("min_sum_owners", self.min_sum_owners, smallest_sum, "owners in a sum that may open"),
+            ("min_sum_owners", self.min_sum_owners, method.smallest_crowd(), "in its smallest sum"),
             ("min_rare", self.min_rare, job.data.rare, "for data.rare"),
         ]
         for key, least, found, what in limits:
@@ -77,6 +83,21 @@ class Policy(Section):
             spent = "no differential privacy" if epsilon is None else f"epsilon {epsilon:g}"
             raise _refusal(
                 "max_epsilon", f"the job gives {spent}, and {self.max_epsilon:g} is the most"
+            )
+
+    def check_recipients(self, names: Iterable[str]) -> None:
+        """Enough predictions give the model away, so an asker counts as a recipient."""
+        _among("recipients", "the model or its predictions for", names, self.recipients)
+
+    def check_holding(self, holding: "Holding") -> None:
+        self.check_columns(holding.used_columns())
+        if (rows := len(holding.source)) < (self.min_rows or 0):
+            raise _refusal("min_rows", f"the job would train on {rows:,} of this site's rows")
+        if self.min_rare and holding.rarest_open_class() < self.min_rare:
+            raise _refusal(
+                "min_rare",
+                f"a class with fewer than {self.min_rare} rows would be disclosed. Declare the "
+                "label's categories in the job",
             )
 
     def check_files(self, paths: Iterable[Path]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from unpooled.data.ids import NO_MATCH_HINT, keyed_rows, row_keys
 from unpooled.data.reading import read_for
 from unpooled.data.schema import Schema
 from unpooled.data.sources import Arrays, Table, notes_on
-from unpooled.errors import BadMessage, DataError, Disagreement
+from unpooled.errors import BadMessage, DataError, Disagreement, JobError
 from unpooled.job import Data
 from unpooled.methods import Outcome, Task
 from unpooled.models.trained import Trained, ids_of, prediction_frame
@@ -25,7 +26,6 @@ from unpooled.net import Party
 from unpooled.runtime.model_files import load_piece
 from unpooled.runtime.resuming import model_digest
 from unpooled.runtime.site.session import Site
-from unpooled.storage.files import read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,11 @@ def predict_at_site(site: Site, run: Path, asker: str, file: Path | None) -> pl.
     """At the asker: a row for each row of its file, empty where another owner lacks the id."""
     method = site.post.method
     model, sharing, shares = load_piece(run, site.name)
+    if sharing.get("askers", {}).get(asker) != site.post.fingerprints[asker]:
+        raise JobError(
+            f"The owners did not train this model for '{asker}', or not for its present "
+            "certificate. To agree to that, all sites run `party --resume` with this job."
+        )
     layout = msgspec.convert(sharing.get("layout"), Layout | None)
     own = None
     if file:
@@ -57,12 +62,15 @@ def predict_at_site(site: Site, run: Path, asker: str, file: Path | None) -> pl.
 
     examples, places = own.examples if own else None, []
     if own and layout:
+        # Matching tells the asker who has its ids, so each id counts even if it finds no match.
+        site.allow_outputs(run, asker, site.run(partial(_offered, site, asker, own))[site.name])
         places = site.run(lambda party: intersect(party, asker, method.owners, own.keys))[site.name]
         examples = own.examples.take(np.array(places, np.int64))
         site.record(f"{len(places):,} matched ids")
     width = int(np.prod(model.architecture.input_shape))
     rows = site.run(lambda party: _count(party, site, asker, examples, width))[site.name]
-    _charge(site, run / "piece" / "queries.json", rows)
+    if not (own and layout):
+        site.allow_outputs(run, asker, rows)
     site.confirm("number of rows", str(rows))
 
     task = Task(model.architecture, model.module, 0, rows, {}, {}, lambda _: {}, layout)
@@ -110,6 +118,15 @@ def _read(file: Path, schema: Schema, model: Trained, ids: list[str], keyed: boo
     return read_for(schema, file, settings, model.conventions, encode)
 
 
+def _offered(site: Site, asker: str, own: _Rows, party: Party) -> int:
+    if party.name != asker:
+        return max(0, party.hear(asker, "ids", int))
+    for owner in site.post.method.owners:
+        if owner != asker:
+            party.tell(owner, "ids", len(own.keys))
+    return len(own.keys)
+
+
 def _count(party: Party, site: Site, asker: str, examples: Examples | None, width: int) -> int:
     """The asker says how many rows there are. An owner of columns knows from the matching."""
     if party.name == asker:
@@ -128,11 +145,3 @@ def _count(party: Party, site: Site, asker: str, examples: Examples | None, widt
     if not rows:
         raise Disagreement(f"The owners have no id in common. {NO_MATCH_HINT}")
     return rows
-
-
-def _charge(site: Site, ledger: Path, rows: int) -> None:
-    """Queries are counted before they are answered, so a crash never gives any back."""
-    answered = read_json(ledger)["rows"] if ledger.exists() else 0
-    if site.post.policy:
-        site.post.policy.check_queries(answered, rows)
-    write_json(ledger, {"rows": answered + rows}, private=True)

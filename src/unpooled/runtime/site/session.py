@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,12 +18,13 @@ from unpooled.runtime.host import Host
 from unpooled.runtime.listener import Listener
 from unpooled.runtime.site.audit import Audit
 from unpooled.runtime.site.post import Post
+from unpooled.runtime.site.queries import Queries
 
 if TYPE_CHECKING:
     from unpooled.data.agreement import Agreed
     from unpooled.data.holding import Holding
 
-_MOST_REFUSALS_LOGGED = 1000
+_MOST_EVENTS_LOGGED = 10_000  # for each peer, and for all strangers together
 # How long a party that fails at the start waits for the others to connect and be told.
 _LINGER_ON_OWN_ERROR, _LINGER_ON_DISAGREEMENT = 3.0, 10.0
 
@@ -45,7 +47,8 @@ class Site(Host):
         method = post.method
         self._parties, self._leader = parties or method.parties, method.leader
         self._wait = method.job.network.wait or method.job.network.timeout
-        self._audit, self._refusals, self._interrupted = Audit(audit), 0, False
+        self._audit, self._events, self._interrupted = Audit(audit), Counter[str](), False
+        self.fingerprints = post.fingerprints
         self._audit.log(
             "started",
             party=self.name,
@@ -80,15 +83,17 @@ class Site(Host):
 
     def assemble(self, holdings: Mapping[str, "Holding"]) -> None:
         method, policy = self.post.method, self.post.policy
-        for holding in holdings.values() if policy else ():
-            assert policy is not None
-            policy.check_columns(holding.used_columns())
+        if policy and self.name in holdings:
+            policy.check_holding(holdings[self.name])
         self.stage = "waiting for the others"
         spare = method.spare_owners if self.name == self._leader else 0
         self.absent = self.links.gather_partners(self._wait, method.owners, spare)
         if self.absent:
             self.listener.warn(f"Going on without {listing(self.absent)}, who may still join.")
         self.stage = "agreeing on the data"
+        if method.job.data.partition == "vertical":
+            # Owners of columns speak first, so they wait to hear that the leader has met everyone.
+            self.confirm("job", "")
 
     def confirm(self, what: str, digest: str) -> None:
         party = self.party(self.name, self.links)
@@ -124,6 +129,11 @@ class Site(Host):
                 joined[owner] = rows
                 self._on_event("joined", owner, f"Party '{owner}' takes part from this round.")
         return joined
+
+    def allow_outputs(self, run: Path, asker: str, rows: int) -> None:
+        if self.post.policy:
+            self.post.policy.check_recipients([asker])
+        Queries(run, self.post.policy).charge(rows)
 
     def record(self, opened: str) -> None:
         self._audit.log("opened", what=opened)
@@ -194,13 +204,14 @@ class Site(Host):
         self._audit.log("ended", status=status, **sent, **details)
 
     def _on_event(self, event: str, peer: str, text: str) -> None:
-        self._refusals += event == "refused"
-        if event == "refused" and self._refusals > _MOST_REFUSALS_LOGGED:
+        self._events[peer] += 1
+        if self._events[peer] > _MOST_EVENTS_LOGGED:
             return
         self._audit.log(event, peer=peer, text=text)
         if event == "connected":
             self._audit.begin()
-        (self.listener.note if event in ("connected", "joined") else self.listener.warn)(text)
+        ordinary = event in ("connected", "ready", "joined")
+        (self.listener.note if ordinary else self.listener.warn)(text)
 
 
 def _differs(what: str) -> str:
