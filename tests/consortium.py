@@ -25,7 +25,8 @@ _PROCESSES.set_forkserver_preload(
     [
         "consortium",
         "torch._dynamo",
-        "unpooled.federated.rounds",
+        "unpooled.federated.coordinating",
+        "unpooled.federated.following",
         "unpooled.mpc.learning.trace",
         "unpooled.runtime.conduct",
         "unpooled.runtime.site.predicting",

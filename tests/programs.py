@@ -3,11 +3,13 @@
 import json
 import resource
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from unpooled.federated.aggregation import Plain
+from unpooled.federated.setting import Round, Update
 from unpooled.job import load_job
 from unpooled.net import Expect, like
 from unpooled.runtime.listener import Listener
@@ -42,11 +44,12 @@ def average_for_fifty_rounds(party, owners):
         if party.name == "hub":
             for owner in owners:
                 party.send(owner, "model", model)
-            shares = dict.fromkeys(owners, 1 / len(owners))
-            total, _ = plain.total(party, str(number), model, len(model), shares)
-            model = total.astype(np.float32)
+            call = Round(number, 0, model, len(model), len(owners))
+            mean = plain.collector(party).gather(call, dict.fromkeys(owners, 1)).mean
+            model = mean.astype(np.float32)
         else:
             [model] = party.receive("hub", "model", like(model))
-            plain.sender(party, "hub", len(model))(str(number), model, 1, (model + 1).copy)
+            call = Round(number, 0, model, len(model), len(owners))
+            plain.sender(party, "hub").send(call, 1, partial(Update, model + 1, 0))
         seen.append((float(model[0]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
     return seen

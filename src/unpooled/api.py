@@ -18,7 +18,7 @@ from unpooled.methods import CATALOGUE
 from unpooled.models.trained import Trained
 from unpooled.runtime.conduct import rehearse
 from unpooled.runtime.listener import Listener
-from unpooled.runtime.model_files import load_model
+from unpooled.runtime.model_files import for_party, load_model
 from unpooled.runtime.owners import Inputs
 from unpooled.storage.files import read_json, write_atomically
 
@@ -45,10 +45,10 @@ class Run:
         """The trained network. It takes encoded rows, where `predict` takes raw ones."""
         return self._trained.module.eval()
 
-    def predict(self, rows: Any) -> Any:
+    def predict(self, rows: Any, party: str | None = None) -> Any:
         """The columns that `unpooled predict` writes: pandas for pandas rows, otherwise Polars."""
         notes: list[str] = []
-        frame = self._trained.predict(rows, notes)
+        frame = for_party(self._trained, party).predict(rows, notes)
         for note in notes:
             _log.warning(note)
         if frame["prediction"].dtype == pl.String:
@@ -60,7 +60,9 @@ class Run:
 
         return pandas.DataFrame({each.name: each.to_numpy() for each in frame}, index=rows.index)
 
-    def export(self, path: PathLike, format: Literal["onnx", "torch"] = "onnx") -> None:
+    def export(
+        self, path: PathLike, format: Literal["onnx", "torch"] = "onnx", party: str | None = None
+    ) -> None:
         """Write a model that loads without this package."""
         from unpooled.models.export import export_model
 
@@ -70,7 +72,8 @@ class Run:
             )
         if not (self.path / "model").is_dir():
             raise JobError(f"{self.path} holds no whole model, so there is none to export.")
-        write_atomically(Path(path), export_model(self._trained, format, Path(path).suffix))
+        model = for_party(self._trained, party, whole_is_usable=False)
+        write_atomically(Path(path), export_model(model, format, Path(path).suffix))
 
     @property
     def _trained(self) -> Trained:

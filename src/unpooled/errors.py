@@ -54,6 +54,12 @@ class PeerGone(PartyError):
         self.peer = peer
 
 
+class Cheating(PartyError):
+    """A check has shown that another party broke the protocol on purpose, or forged a result."""
+
+    exit_status = 4
+
+
 class BadMessage(PartyError):
     """A message has the wrong step, size, shape or type."""
 

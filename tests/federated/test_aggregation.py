@@ -8,6 +8,7 @@ import pytest
 from unpooled.crypto.secure_sum import PHASES, design_graph
 from unpooled.errors import Diverged, PartyError
 from unpooled.federated.aggregation import Masked, Plain
+from unpooled.federated.setting import Round, Update
 from unpooled.net.links import LinkCut
 
 from support import play
@@ -16,24 +17,19 @@ MODEL = np.zeros(3, np.float32)
 
 
 def mean_of(kind, updates, weights, quorum=None, outages=(), order=1, workers=None):
-    shares = {f"o{n}": weight / sum(weights) for n, weight in enumerate(weights)}
-    owners, length, quorum = list(shares), updates.shape[1], quorum or len(weights)
+    rows = {f"o{n}": int(weight) for n, weight in enumerate(weights)}
+    owners, quorum = list(rows), quorum or len(weights)
+    call = Round(1, 0, MODEL, updates.shape[1], sum(rows.values()))
     aggregation = (
         Masked(design_graph(len(owners), 0, quorum, 1)) if kind == "masked" else Plain(quorum)
     )
 
     def program(party):
         if party.name == "server":
-            total, arrived = aggregation.total(party, "round 1", MODEL, length, shares)
-            return total / sum(shares[name] for name in arrived)
-        send = aggregation.sender(party, "server", length)
+            return aggregation.collector(party).gather(call, rows).mean
+        update = Update(updates[owners.index(party.name)].astype(np.float32), 0)
         with suppress(LinkCut):
-            send(
-                "round 1",
-                MODEL,
-                shares[party.name],
-                lambda: updates[owners.index(party.name)].astype(np.float32),
-            )
+            aggregation.sender(party, "server").send(call, rows[party.name], lambda: update)
 
     return play(["server", *owners[::order]], program, outages, workers)["server"]
 

@@ -27,6 +27,7 @@ def export(
         typer.Option(help="torch writes TorchScript, or an exported program to a .pt2 file."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the model.")],
+    party: Annotated[str | None, typer.Option(metavar="NAME", help="Whose model to write.")] = None,
 ) -> None:
     """Write a run's model, with its preprocessing, as a file that loads without unpooled."""
     if (run / "piece").is_dir() and not (run / "model").is_dir():
@@ -38,10 +39,10 @@ def export(
         raise JobError(f"--out is inside {run / 'model'}, the run's own copy. Name another file.")
 
     from unpooled.models.export import export_model
-    from unpooled.runtime.model_files import load_model
+    from unpooled.runtime.model_files import for_party, load_model
     from unpooled.storage.files import write_atomically
 
-    model = load_model(run)
+    model = for_party(load_model(run), party, whole_is_usable=False)
     if format == "xgboost":
         raise JobError(
             f"--format xgboost is for trees, and this model's kind is {model.architecture.kind}. "

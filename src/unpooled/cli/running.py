@@ -61,7 +61,7 @@ def predict(
 ) -> None:
     """Score raw rows with a run's model."""
     from unpooled.job.loading import data_settings
-    from unpooled.runtime.model_files import load_model
+    from unpooled.runtime.model_files import for_party, load_model
     from unpooled.runtime.spreadsheets import write_for_spreadsheets
     from unpooled.storage.files import read_json
 
@@ -71,7 +71,9 @@ def predict(
     if party is not None:
         if party not in read_json(run / "report.json")["guarantee"]["reveals"]:
             raise JobError(f"--party names '{party}', which was not a party of this run.")
-        say_note("This method trains one model for all parties, so --party changes nothing.")
+        whole, model = model, for_party(model, party)
+        if model is whole:
+            say_note("This run holds one model, so --party changes nothing.")
     model.settings = data_settings(model.settings.model_dump(exclude_defaults=True), keys or ())
     notes: list[str] = []
     predictions = model.predict(file, notes)

@@ -233,11 +233,20 @@ def parse_skew(skew: str) -> tuple[str, float]:
     return match[1] or match[3], float(match[2] or match[4])
 
 
+def _as_range(value: Any) -> Any:
+    return value if isinstance(value, list) else [value, value]
+
+
+Speeds = Annotated[list[Positive], Field(min_length=2, max_length=2), BeforeValidator(_as_range)]
+
+
 class Simulate(Section):
     data: JobPath
     parties: Annotated[int, Field(ge=2, le=1_000_000)]
     skew: str = "iid"
     dropout: Share = 0
+    compute: Speeds = Field(default_factory=lambda: [10_000.0] * 2)  # rows a second
+    bandwidth: Speeds = Field(default_factory=lambda: [100.0] * 2)  # megabits a second
 
     @model_validator(mode="after")
     def _check_skew(self) -> Self:

@@ -13,6 +13,7 @@ import msgspec
 
 from unpooled.errors import JobError, listing, suggestion
 from unpooled.job import Job, Section
+from unpooled.privacy.preparation import Preparation
 
 if TYPE_CHECKING:
     from torch import nn
@@ -28,7 +29,7 @@ Result = TypeVar("Result")
 Public = TypeVar("Public")
 Private = TypeVar("Private")
 
-NETWORKS = ("linear", "logistic", "svm", "mlp", "torch")
+NETWORKS = ("linear", "logistic", "svm", "mlp", "cnn", "lenet", "lstm", "torch")
 
 
 class Engine(ABC):
@@ -89,6 +90,7 @@ class Outcome:
     dropped: list[str] = field(default_factory=list)
     shares: dict[str, dict[str, Array]] = field(default_factory=dict)  # by computing party
     sharing: dict[str, Any] = field(default_factory=dict)  # how to read the shares
+    simulated_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ class Method(ABC):
     leader: str  # leads the agreement on the data
     recipients: list[str]
     askers: Sequence[str] = ()  # besides the recipients
+    preparation: Preparation | None = None  # under differential privacy
     admits_latecomers = False
     spare_owners = 0  # how many it can start without
     lengthening_keys: tuple[str, ...] = ()  # job keys that may change when a run resumes

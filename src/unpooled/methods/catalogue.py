@@ -2,11 +2,20 @@
 
 from unpooled.errors import JobError, listing, suggestion
 from unpooled.job import Job
+from unpooled.methods import central_dp, local_dp, secure_sum, specialised
 from unpooled.methods.base import Entry, Method
-from unpooled.methods.federated import FedAvg, SecAgg
+from unpooled.methods.federated.plain import FedAvg
 from unpooled.methods.shared import Aby3
 
-CATALOGUE: dict[str, type[Method]] = {each.entry.name: each for each in (FedAvg, SecAgg, Aby3)}
+_METHODS: tuple[type[Method], ...] = (
+    FedAvg,
+    *specialised.METHODS,
+    *secure_sum.METHODS,
+    *central_dp.METHODS,
+    *local_dp.METHODS,
+    Aby3,
+)
+CATALOGUE: dict[str, type[Method]] = {each.entry.name: each for each in _METHODS}
 
 
 def find(name: str) -> type[Method]:
@@ -27,10 +36,9 @@ def arrange(job: Job) -> Method:
         for name in job.parties
         if name not in taking_part
     ]
-    unused = job.model.model_fields_set - {
-        "kind",
-        {"mlp": "hidden", "torch": "source"}.get(job.model.kind),
-    }
+    sized = job.model.kind in ("mlp", "cnn", "lstm")
+    used = {"kind", "hidden" if sized else None, "source" if job.model.kind == "torch" else None}
+    unused = job.model.model_fields_set - used
     method.notes += [
         f"model.{key} is skipped: {job.model.kind} has no use for it." for key in unused
     ]
@@ -53,7 +61,7 @@ def _check_fit(job: Job, entry: Entry) -> None:
             f"{entry.name} does not protect against the adversary {adversary!r}. "
             f"It offers: {listing(entry.adversaries)}."
         )
-    if job.training.device != "cpu":
+    if job.training.device != "cpu" and not entry.route.endswith("-fl"):
         raise JobError(f'{entry.name} trains on the CPU only. Set training.device = "cpu".')
     if job.training.optimizer == "adam" and job.training.momentum:
         raise JobError('training.momentum is for optimizer = "sgd"; Adam has its own.')
@@ -63,10 +71,12 @@ def _check_privacy(job: Job, entry: Entry) -> None:
     """A privacy key that would not be honoured is an error, never a note."""
     for key in "epsilon", "delta", "unit":
         given = getattr(job.privacy, key) is not None or key in (job.method.model_extra or {})
+        if key in (job.method.model_extra or {}) and entry.dp:
+            raise JobError(f"Unknown key 'method.{key}'. It belongs in [privacy].")
         if given and not entry.dp:
             raise JobError(
                 f"privacy.{key} would not be honoured: {entry.name} adds no noise, so it gives no "
-                "differential privacy. Remove the key if that is acceptable."
+                "differential privacy. Use dp-fedavg, or remove the key if that is acceptable."
             )
     if job.privacy.allow_trusted_fallback:
         raise JobError(

@@ -68,6 +68,7 @@ class Aby3(Method):
         ),
         options=Options,
         partitions=("horizontal", "vertical"),
+        models=("linear", "logistic", "svm", "mlp", "torch"),
     )
 
     lengthening_keys = ("training.epochs", "training.max_steps")

@@ -29,6 +29,10 @@ class Links(ABC):
     def read(self, peer: str, count: int) -> Bytes:
         """Exactly `count` bytes from the peer, or PeerGone."""
 
+    def first_to_speak(self, peers: Sequence[str]) -> str:
+        """A peer that can be read, or is gone. A rehearsal has no delays, so the first."""
+        return peers[0]
+
     def flush(self) -> None:  # noqa: B027 (links that queue nothing have nothing to do)
         """Wait until all queued messages have left."""
 

@@ -13,6 +13,7 @@ from unpooled.net import codec
 from unpooled.net.codec import Array, AtMost, Bytes, Expect
 from unpooled.net.links import Links, Request, Result
 from unpooled.net.meter import Meter
+from unpooled.net.signing import Credentials
 from unpooled.net.transcript import Transcript
 from unpooled.storage.checkpoints import Checkpoints
 
@@ -37,6 +38,7 @@ class Party:
     transcript: Transcript | None = None
     watcher: Callable[[Progress], None] | None = None
     checkpoints: Checkpoints | None = None
+    credentials: Credentials | None = None
 
     def announce(self, progress: Progress) -> None:
         if self.watcher:

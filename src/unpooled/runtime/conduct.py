@@ -144,6 +144,8 @@ class _Run:
             settings=outcome.settings,
             **({"owners_metrics": at_owners} if shared and at_owners else {}),
         )
+        if outcome.simulated_seconds is not None:
+            report["seconds"]["simulated"] = outcome.simulated_seconds
         self.folder.write_report(report)
         return report, model
 
@@ -170,7 +172,7 @@ class _Run:
                 prepared.schema, prepared.agreed, prepared.total_rows, dict(prepared.rows)
             )
         else:
-            data = {}  # an owner keeps no state, and may rejoin whatever the coordinator has
+            data = {}  # an owner may rejoin whatever the coordinator has
         self.origin.bind(basis_digest(self.model_digest, data) if data else "", agreed)
         self.engine.checkpoints = self.origin.folder
         return agreed

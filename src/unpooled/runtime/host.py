@@ -8,6 +8,7 @@ from unpooled.methods.base import Engine
 from unpooled.net import Party, Progress
 from unpooled.net.links import Links
 from unpooled.net.meter import Meter
+from unpooled.net.signing import fresh_credentials
 from unpooled.net.transcript import Transcript
 from unpooled.storage.checkpoints import Checkpoints
 
@@ -28,6 +29,7 @@ class Host(Engine):
         self.checkpoints: Path | None = None
         self.absent: list[str] = []
         self.fingerprints: Mapping[str, str] = {}
+        self.credentials = fresh_credentials()
         self.stage = "reading its data"
         self._transcripts = transcripts
 
@@ -60,4 +62,5 @@ class Host(Engine):
             Transcript(folder / name, keeps_sent=self.mode == "site") if folder else None,
             self.on_progress if name == self.hosted[0] else None,
             Checkpoints(kept / name) if kept else None,
+            self.credentials(name),
         )

@@ -1,5 +1,6 @@
 """A run's `model/`, and the `piece/` of a party that holds a share instead."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,10 +13,11 @@ import safetensors.torch
 from safetensors import SafetensorError
 
 from unpooled.data.schema import Schema
-from unpooled.errors import DataError, JobError
+from unpooled.errors import DataError, JobError, listing
 from unpooled.job import Data, validate
 from unpooled.methods.shared import with_weights
 from unpooled.models.architecture import Architecture
+from unpooled.models.personal import Personal
 from unpooled.models.trained import Trained
 from unpooled.net import Array
 from unpooled.storage.files import FORMAT, read_json, write_atomically, write_json
@@ -69,6 +71,15 @@ def load_model(run: Path) -> Trained:
     return replace(model, module=with_weights(model.module, weights))
 
 
+def for_party(model: Trained, party: str | None, whole_is_usable: bool = True) -> Trained:
+    """One owner's model, where each has its own."""
+    if not isinstance(personal := model.module, Personal) or (party is None and whole_is_usable):
+        return model
+    if party not in personal.owners:
+        raise JobError(f"Each owner has its own model. Name the party: {listing(personal.owners)}.")
+    return replace(model, module=personal.of(party))
+
+
 def load_piece(
     run: Path, *parties: str
 ) -> tuple[Trained, dict[str, Any], dict[str, dict[str, Array]]]:
@@ -86,6 +97,10 @@ def _load(folder: Path, weights: str) -> Trained:
     with _damage_reported(folder):
         architecture = msgspec.convert(described, Architecture)
         module = architecture.build(seed=0)
+        if owners := described.get("personal"):
+            module = Personal(
+                {name: copy.deepcopy(module) for name in owners}, architecture.objective
+            )
         module.load_state_dict(safetensors.torch.load_file(folder / weights))
         return Trained(
             architecture,
@@ -116,6 +131,7 @@ def _describe(folder: Path, model: Trained, private: bool) -> None:
         "conventions": model.conventions,
     }
     write_json(folder / "preprocessing.json", preprocessing, private=private)
-    write_json(
-        folder / "architecture.json", msgspec.to_builtins(model.architecture), private=private
-    )
+    described = msgspec.to_builtins(model.architecture)
+    if isinstance(model.module, Personal):
+        described["personal"] = model.module.owners
+    write_json(folder / "architecture.json", described, private=private)

@@ -9,6 +9,7 @@ from unpooled.data.agreement import add_up
 from unpooled.methods import Engine, Method, Outcome, Task
 from unpooled.models import scoring
 from unpooled.models.metrics import Metrics, measure
+from unpooled.models.personal import own_model
 from unpooled.models.trained import outputs_of
 from unpooled.net import Array, Party
 from unpooled.runtime.preparing import Prepared, terms_of
@@ -34,7 +35,9 @@ def score_at_owners(
         rows = prepared.tests.get(owner)
         if rows is None or outcome.module is None:
             return np.zeros(scoring.tally_length(label), np.uint64)
-        outputs = outputs_of(outcome.module, rows, task.architecture.objective.outputs)
+        outputs = outputs_of(
+            own_model(outcome.module, owner), rows, task.architecture.objective.outputs
+        )
         return scoring.tally(label, outputs, rows.labels())
 
     if not method.sums_tests:

@@ -26,7 +26,9 @@ class Checkpoints(msgspec.Struct, frozen=True):
 
     def save(self, step: int, arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> None:
         metadata = {"format": str(FORMAT), "record": json.dumps(record)}
-        packed = safetensors.numpy.save(dict(arrays), metadata)
+        packed = safetensors.numpy.save(
+            {k: np.asarray(v, order="C") for k, v in arrays.items()}, metadata
+        )
         write_atomically(self._path(step), packed, private=True)
         for old in self.steps()[:-_KEPT]:
             self._path(old).unlink()

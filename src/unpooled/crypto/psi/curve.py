@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -48,11 +48,18 @@ def _expand_message(key: bytes, domain: bytes) -> bytes:
 
 
 def blind(scalar: bytes, points: Sequence[bytes]) -> list[bytes]:
-    """Each point times the scalar, on every core: libsodium runs without Python's lock."""
-    tasks = [points[at : at + _POINTS_PER_TASK] for at in range(0, len(points), _POINTS_PER_TASK)]
+    """Each point times the scalar."""
+    return _on_every_core(partial(crypto_scalarmult, scalar), points)
+
+
+def blind_keys(scalar: bytes, keys: Sequence[bytes]) -> list[bytes]:
+    """The same for keys' points. One core can hash while the others multiply."""
+    return _on_every_core(lambda key: crypto_scalarmult(scalar, hash_to_curve(key)), keys)
+
+
+def _on_every_core(function: Callable[[bytes], bytes], items: Sequence[bytes]) -> list[bytes]:
+    """libsodium runs without Python's lock."""
+    tasks = [items[at : at + _POINTS_PER_TASK] for at in range(0, len(items), _POINTS_PER_TASK)]
     with ThreadPoolExecutor(usable_cores()) as pool:
-        return [point for done in pool.map(partial(_multiply, scalar), tasks) for point in done]
-
-
-def _multiply(scalar: bytes, points: Sequence[bytes]) -> list[bytes]:
-    return [crypto_scalarmult(scalar, point) for point in points]
+        done = pool.map(lambda task: [function(item) for item in task], tasks)
+        return [point for points in done for point in points]

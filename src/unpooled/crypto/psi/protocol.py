@@ -12,7 +12,7 @@ import numpy as np
 from nacl.exceptions import CryptoError
 
 from unpooled.crypto.prg import Prg, new_key
-from unpooled.crypto.psi.curve import POINT_BYTES, blind, hash_to_curve, new_scalar
+from unpooled.crypto.psi.curve import POINT_BYTES, blind, blind_keys, new_scalar
 from unpooled.errors import BadMessage, DataError
 from unpooled.net import Array, Expect, Party
 
@@ -64,15 +64,15 @@ class _Pair:
 def _lead(party: Party, others: Sequence[str], keys: Sequence[bytes]) -> Array:
     pairs = [_Pair(owner, _swap_sizes(party, owner, len(keys))) for owner in others]
     for start in range(0, max([len(keys), *(pair.size for pair in pairs)]), CHUNK):
-        points = [hash_to_curve(key) for key in keys[start : start + CHUNK]]
+        chunk = keys[start : start + CHUNK]
         busy = [pair for pair in pairs if start < max(len(keys), pair.size)]
         for pair in busy:
-            party.send(pair.owner, _POINTS, _as_rows(blind(pair.scalar, points), POINT_BYTES))
+            party.send(pair.owner, _POINTS, _as_rows(blind_keys(pair.scalar, chunk), POINT_BYTES))
         for pair in busy:
             tags = _tag_chunk(party, pair.owner, pair.scalar, pair.size - start)
             pair.owner_tags += tags.tobytes()
         for pair in busy:
-            [tags] = party.receive(pair.owner, _TAGS, Expect(np.uint8, (len(points), TAG_BYTES)))
+            [tags] = party.receive(pair.owner, _TAGS, Expect(np.uint8, (len(chunk), TAG_BYTES)))
             pair.hub_tags += tags.tobytes()
 
     matches = [pair.matches() for pair in pairs]
@@ -88,8 +88,8 @@ def _lead(party: Party, others: Sequence[str], keys: Sequence[bytes]) -> Array:
 def _follow(party: Party, hub: str, keys: Sequence[bytes]) -> Array:
     scalar, hub_size = new_scalar(), _swap_sizes(party, hub, len(keys))
     for start in range(0, max(len(keys), hub_size), CHUNK):
-        points = [hash_to_curve(key) for key in keys[start : start + CHUNK]]
-        party.send(hub, _POINTS, _as_rows(blind(scalar, points), POINT_BYTES))
+        chunk = keys[start : start + CHUNK]
+        party.send(hub, _POINTS, _as_rows(blind_keys(scalar, chunk), POINT_BYTES))
         party.send(hub, _TAGS, _tag_chunk(party, hub, scalar, hub_size - start))
     [bits] = party.receive(hub, _COMMON, Expect(np.uint8, ((len(keys) + 7) // 8,)))
     return np.unpackbits(bits, count=len(keys)).astype(bool)

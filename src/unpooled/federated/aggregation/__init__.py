@@ -1,7 +1,7 @@
-"""Ways to bring owners' vectors together as a weighted mean."""
+"""Ways to bring owners' updates to the coordinator."""
 
-from unpooled.federated.aggregation.base import LARGEST_VALUE, Aggregation, Sender
+from unpooled.federated.aggregation.base import LARGEST_VALUE, Aggregation, Collector, Sender
 from unpooled.federated.aggregation.masked import Masked
 from unpooled.federated.aggregation.plain import Plain
 
-__all__ = ["LARGEST_VALUE", "Aggregation", "Masked", "Plain", "Sender"]
+__all__ = ["LARGEST_VALUE", "Aggregation", "Collector", "Masked", "Plain", "Sender"]

@@ -4,14 +4,21 @@ Values stay below 2^22 and shares add up to at most 1, so the 64-bit sum cannot 
 mean of n vectors with shares adding up to W is within n * 2^-41 / W of the exact one.
 """
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from unpooled.crypto.secure_sum import Contributor, Graph, Sum, Words, collect
-from unpooled.federated.aggregation.base import Aggregation, Sender, checked
+from unpooled.federated.aggregation.base import (
+    Aggregation,
+    Collector,
+    Sender,
+    checked,
+    gathered_from,
+    with_loss,
+)
+from unpooled.federated.setting import Gathered, Round, Update
 from unpooled.net import Array, Party
 
 _SCALE = 2.0**40
@@ -21,23 +28,35 @@ _SCALE = 2.0**40
 class Masked(Aggregation):
     graph: Graph
 
-    def sender(self, party: Party, coordinator: str, length: int) -> Sender:
-        contributor = Contributor(party, coordinator)
+    def sender(self, party: Party, coordinator: str) -> Sender:
+        return _Sender(party, coordinator, self.graph, Contributor(party, coordinator))
 
-        def send(label: str, model: Array, share: float, make: Callable[[], Array]) -> None:
-            def quantised() -> Array:
-                scaled = checked(make(), party.name, label) * np.float64(share * _SCALE)
-                return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64)
+    def collector(self, party: Party) -> Collector:
+        return _Collector(party, self.graph)
 
-            contributor.contribute(self._task(label, model, length), quantised)
 
-        return send
+@dataclass
+class _Sender(Sender):
+    graph: Graph
+    contributor: Contributor
 
-    def total(
-        self, party: Party, label: str, model: Array, length: int, shares: Mapping[str, float]
-    ) -> tuple[Array, list[str]]:
-        total, arrived = collect(party, self._task(label, model, length), list(shares))
-        return total.view(np.int64) / _SCALE, arrived
+    def send(self, round: Round, rows: int, make: Callable[[], Update]) -> None:
+        def quantised() -> Array:
+            vector = checked(with_loss(make()), self.party.name, round.label)
+            scaled = vector * np.float64(rows / round.all_rows * _SCALE)
+            return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64)
 
-    def _task(self, label: str, model: Array, length: int) -> Sum:
-        return Sum(label, self.graph, Words(length), hashlib.sha256(model.data).digest())
+        self.contributor.contribute(_sum(round, self.graph), quantised)
+
+
+@dataclass
+class _Collector(Collector):
+    graph: Graph
+
+    def gather(self, round: Round, rows: Mapping[str, int]) -> Gathered:
+        total, arrived = collect(self.party, _sum(round, self.graph), list(rows))
+        return gathered_from(total.view(np.int64) / _SCALE, arrived, round, rows)
+
+
+def _sum(round: Round, graph: Graph) -> Sum:
+    return Sum(round.label, graph, Words(round.length + 1), round.binding)

@@ -10,7 +10,7 @@ from unpooled.models.schedule import Schedule
 
 
 def local_training(
-    module: nn.Module, objective: Objective, schedule: Schedule, owners: int
+    module: nn.Module, objective: Objective, schedule: Schedule, owners: int, device: str = "cpu"
 ) -> LocalTraining:
     if widths := dense_widths(module):
         return DenseTraining(widths, objective, schedule, owners)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from unpooled.federated.local import dense_kernel
-from unpooled.federated.local.base import LocalTraining, Request
+from unpooled.federated.local.base import LocalTraining, Request, schedule_of
 from unpooled.models.objective import Objective
 from unpooled.models.schedule import Schedule
 from unpooled.net import Array
@@ -48,7 +48,7 @@ class DenseTraining(LocalTraining):
         return [self._train(request, layers) for request in requests]
 
     def _train(self, request: Request, layers: Array) -> tuple[Array, float]:
-        schedule, examples = self._schedule, request.examples
+        schedule, examples = schedule_of(request, self._schedule), request.examples
         x = np.ascontiguousarray(examples.x).reshape(examples.rows, -1)
         if x.shape[1] != self._widths[0] or len(request.weights) != self._count_weights():
             raise ValueError("the rows or the weights do not fit the layers")

@@ -9,21 +9,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unpooled.errors import JobError
-from unpooled.federated.local.base import LocalTraining, Request
+from unpooled.federated.local.base import LocalTraining, Request, schedule_of
 from unpooled.models.objective import Loss, Objective
 from unpooled.models.schedule import Schedule
 from unpooled.models.state import flatten, load_flat
 from unpooled.net import Array
 
+# Owners take turns: they share one module, and dropout uses torch's one generator.
+_TURN = threading.Lock()
+
 
 class GeneralTraining(LocalTraining):
     def __init__(self, module: nn.Module, objective: Objective, schedule: Schedule) -> None:
         self._module, self._objective, self._schedule = copy.deepcopy(module), objective, schedule
-        # Owners take turns: they share this module, and dropout uses torch's one generator.
-        self._turn = threading.Lock()
+
+    def batches(self, schedule: Schedule, rows: int, *epoch: int) -> list[Array]:
+        batches = schedule.batches(rows, *epoch)
+        if len(batches) > 1 and len(batches[-1]) == 1 and self._normalises_batches():
+            batches[-2:] = [np.concatenate(batches[-2:])]
+        return batches
 
     def train(self, requests: list[Request]) -> list[tuple[Array, float]]:
-        with self._turn, torch.random.fork_rng([]), torch.enable_grad():
+        with _TURN, torch.random.fork_rng([]), torch.enable_grad():
             try:
                 return [self._train(request) for request in requests]
             except (RuntimeError, ValueError) as error:
@@ -31,7 +38,8 @@ class GeneralTraining(LocalTraining):
                 raise JobError(f"The model failed in local training: {reason}") from error
 
     def _train(self, request: Request) -> tuple[Array, float]:
-        module, schedule, examples = self._module.train(), self._schedule, request.examples
+        module, examples = self._module.train(), request.examples
+        schedule = schedule_of(request, self._schedule)
         load_flat(module, request.weights)
         seeds = np.random.SeedSequence([schedule.seed, *request.order])
         torch.default_generator.manual_seed(int(seeds.generate_state(1)[0]))
@@ -43,10 +51,7 @@ class GeneralTraining(LocalTraining):
         )
         total = 0.0
         for epoch in range(schedule.epochs):
-            batches = schedule.batches(examples.rows, *request.order, epoch)
-            if len(batches) > 1 and len(batches[-1]) == 1 and self._normalises_batches():
-                batches[-2:] = [np.concatenate(batches[-2:])]
-            for batch in batches:
+            for batch in self.batches(schedule, examples.rows, *request.order, epoch):
                 labels = examples.labels(batch)
                 outputs = module(torch.from_numpy(examples.features(batch))).reshape(len(batch), -1)
                 targets = torch.from_numpy(self._objective.targets(labels))

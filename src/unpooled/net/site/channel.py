@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+import numpy as np
+
 from unpooled.net.codec import Bytes
 
 DATA, CREDIT, CONTROL, RELAY = range(4)
@@ -29,7 +31,8 @@ class Frames:
     """The framing alone, on plain bytes."""
 
     def __init__(self) -> None:
-        self.inbox = bytearray()
+        # Unread data is `_store[_first:_last]`. It grows to what the peer has had unread at once.
+        self._store, self._first, self._last = memoryview(bytearray()), 0, 0
         self.outbox: deque[Bytes] = deque()
         self.urgent = bytearray()  # whole frames, which go ahead of data
         self._credit = self._allowed = WINDOW
@@ -43,12 +46,17 @@ class Frames:
     def send_heartbeat(self) -> None:
         self.urgent += _HEADER.pack(CREDIT, 0)
 
+    @property
+    def inbox(self) -> memoryview:
+        return self._store[self._first : self._last]
+
     def take(self, room: memoryview) -> int:
         """Move unread data into `room`, and in time give the peer credit for it."""
-        count = min(len(room), len(self.inbox))
-        with memoryview(self.inbox) as unread:
-            room[:count] = unread[:count]
-        del self.inbox[:count]
+        count = min(len(room), self._last - self._first)
+        room[:count] = self._store[self._first : self._first + count]
+        self._first += count
+        if self._first == self._last:
+            self._first = self._last = 0
         self._consumed += count
         if self._consumed >= WINDOW // 4:
             self.urgent += _HEADER.pack(CREDIT, self._consumed)
@@ -86,12 +94,24 @@ class Frames:
                 continue
             self._left -= len(piece)
             if self._kind == DATA:
-                self.inbox += piece
+                self._room(len(piece))[:] = piece
+                self._last += len(piece)
                 continue
             self._partial += piece
             if not self._left:
                 frames.append((self._kind, bytes(self._partial)))
                 self._partial.clear()
+
+    def _room(self, count: int) -> memoryview:
+        """Space for more data, just after what is unread."""
+        if self._last + count > len(self._store):
+            unread = self.inbox
+            size = min(WINDOW, 2 << (len(unread) + count).bit_length())
+            if size > len(self._store):
+                self._store = np.empty(size, np.uint8).data
+            self._store[: len(unread)] = unread
+            self._first, self._last = 0, len(unread)
+        return self._store[self._last : self._last + count]
 
     def _begin(self, kind: int, length: int) -> None:
         self._partial.clear()
@@ -127,9 +147,12 @@ class Channel(Frames):
                 self._identify(self._tls.getpeercert(binary_form=True) or b"")
                 self.established = True
             while self._incoming.pending or self._tls.pending():
-                if not (plain := self._tls.read(_RECORD)):
+                if self._kind == DATA and self._left >= _RECORD:
+                    self._read_bulk()
+                elif plain := self._tls.read(_RECORD):
+                    self.parse(plain, frames)
+                else:
                     raise Broken("closed its connection")
-                self.parse(plain, frames)
         except ssl.SSLWantReadError:
             pass
         except ssl.SSLCertVerificationError as error:
@@ -139,6 +162,17 @@ class Channel(Frames):
             reason = (error.reason or "unknown").lower().replace("_", " ")
             about_us = "alert" in reason and ("certificate" in reason or "unknown ca" in reason)
             raise Broken(REFUSED if about_us else f"failed in TLS ({reason})") from None
+
+    def _read_bulk(self) -> None:
+        """Decrypt the body of a large frame straight into the inbox."""
+        room, read, filled = self._room(self._left), self._tls.read, 0
+        try:
+            while filled < len(room):
+                if not (count := read(len(room) - filled, room[filled:])):
+                    raise Broken("closed its connection")
+                filled += count  # type: ignore[operator]
+        finally:
+            self._left, self._last = self._left - filled, self._last + filled
 
     def produce(self) -> bytes:
         """The next ciphertext to send, if there is any."""

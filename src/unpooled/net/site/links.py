@@ -70,7 +70,8 @@ class SiteLinks(Links):
         connection = self.members.admitted.get(peer)
         if connection is None:
             raise PeerGone(peer, "has not joined")
-        room, channel, filled = np.empty(count, np.uint8).data, connection.channel, 0
+        room = memoryview(bytearray(count)) if count < 4096 else np.empty(count, np.uint8).data
+        channel, filled = connection.channel, 0
         with self:
             while (filled := filled + channel.take(room[filled:])) < count:
                 self._wait(lambda: channel.inbox or connection.gone or connection.heard_bye)
@@ -79,6 +80,15 @@ class SiteLinks(Links):
             if channel.urgent:
                 self.board.push(connection)
         return room
+
+    def first_to_speak(self, peers: Sequence[str]) -> str:
+        def readable() -> list[str]:
+            found = ((peer, self.members.admitted.get(peer)) for peer in peers)
+            return [peer for peer, c in found if not c or c.channel.inbox or c.gone or c.heard_bye]
+
+        with self:
+            self._wait(readable)
+            return readable()[0]
 
     def flush(self) -> None:
         admitted = self.members.admitted.values()
@@ -205,6 +215,7 @@ class SiteLinks(Links):
                 self._turn(_TICK)
             elif not self._turn(0):
                 os.sched_yield()
+                continue
             self.board.push_all()
 
     def _turn(self, seconds: float) -> bool:

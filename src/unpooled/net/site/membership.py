@@ -13,7 +13,7 @@ from unpooled.net.site.connection import Connection
 OnEvent: TypeAlias = Callable[[str, str, str], None]
 
 # Errors that are the whole run's, and so end every party with the same status.
-_COMMON_ERRORS = {"Diverged": errors.Diverged, "Disagreement": errors.Disagreement}
+_COMMON_ERRORS = {e.__name__: e for e in (errors.Cheating, errors.Disagreement, errors.Diverged)}
 
 
 class Membership:
@@ -92,7 +92,7 @@ class Membership:
             # An owner talks to the coordinator alone, so it has nobody else's news to pass on.
             abort = control.Abort(connection.peer, "PartyError", f"Party '{connection.peer}' left.")
         error = _COMMON_ERRORS.get(abort.kind, PartyError)(abort.text)
-        if abort.origin in self.optional and abort.kind != "Diverged":
+        if abort.origin in self.optional and abort.kind not in ("Cheating", "Diverged"):
             if abort.origin == connection.peer:
                 self._lost(connection, abort.text, error)
         elif not self.hello.probe and (not self.running or self._is_admitted(connection)):

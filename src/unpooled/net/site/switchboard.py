@@ -67,7 +67,7 @@ class Switchboard:
         self._next_dial = dict.fromkeys(self.wanted, 0.0)
         self._dialled: deque[tuple[str, socket.socket | OSError]] = deque()
         self._direct: dict[int, Direct] = {}
-        self._poll, self._room = select.poll(), memoryview(bytearray(1 << 18))
+        self._poll, self._room = select.poll(), memoryview(bytearray(1 << 19))
         self._writing: set[int] = set()
         self._next_chores, self._sent_by_closed = 0.0, 0
         self._server = dialling.listen(directory.listen) if directory.listen else None

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from unpooled.errors import JobError, suggestion
 from unpooled.job import Job
 from unpooled.job.terms import job_terms
 from unpooled.methods import Method, arrange
+from unpooled.net.signing import Credentials
 from unpooled.net.site import identity
 from unpooled.net.site.routes import plan_routes
 from unpooled.net.site.switchboard import Directory
@@ -30,6 +33,11 @@ class Post:
     @property
     def fingerprints(self) -> dict[str, str]:
         return {party: identity.fingerprint(each) for party, each in self.certificates.items()}
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        own = cache(lambda: load_pem_private_key(self.key.read_bytes(), password=None))
+        return Credentials(own, cache(lambda party: self.certificates[party].public_key()))
 
     @property
     def terms(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The engine for one party at its own site, from its first connection to its last."""
 
+import gc
 import signal
 import threading
 from collections import Counter
@@ -48,7 +49,7 @@ class Site(Host):
         self._parties, self._leader = parties or method.parties, method.leader
         self._wait = method.job.network.wait or method.job.network.timeout
         self._audit, self._events, self._interrupted = Audit(audit), Counter[str](), False
-        self.fingerprints = post.fingerprints
+        self.fingerprints, self.credentials = post.fingerprints, lambda _: post.credentials
         self._audit.log(
             "started",
             party=self.name,
@@ -79,7 +80,12 @@ class Site(Host):
         private: Mapping[str, Private],
         computing: Sequence[str],
     ) -> dict[str, Result]:
-        return self.run(lambda party: program(party, public, private.get(self.name)))
+        # A protocol makes many small objects, and each full collection would walk all of torch's.
+        gc.freeze()
+        try:
+            return self.run(lambda party: program(party, public, private.get(self.name)))
+        finally:
+            gc.unfreeze()
 
     def assemble(self, holdings: Mapping[str, "Holding"]) -> None:
         method, policy = self.post.method, self.post.policy

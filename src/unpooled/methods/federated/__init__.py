@@ -1,0 +1,1 @@
+"""Horizontal federated methods: each composes an algorithm and an aggregation."""

@@ -1,0 +1,6 @@
+"""Federated methods in which the coordinator sees only sums."""
+
+from unpooled.methods.base import Method
+from unpooled.methods.secure_sum.secagg import SecAgg
+
+METHODS: tuple[type[Method], ...] = (SecAgg,)

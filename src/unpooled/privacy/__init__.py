@@ -1,0 +1,1 @@
+"""Differential privacy: secret randomness, exact noise, accounting, and a site's ledger."""
