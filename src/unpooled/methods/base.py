@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from unpooled.models.architecture import Architecture
     from unpooled.models.metrics import Metrics
     from unpooled.net import Array, Party
+    from unpooled.privacy.ledger import Ledger
 
 Result = TypeVar("Result")
 Public = TypeVar("Public")
@@ -55,6 +56,10 @@ class Engine(ABC):
         computing: Sequence[str],
     ) -> dict[str, Result]:
         """The same, with a process for each computing party. All others talk to those alone."""
+
+    @abstractmethod
+    def ledger(self, party: str) -> tuple[Ledger, str]:
+        """Where a party that is here keeps its privacy spending, and this run's name there."""
 
 
 class Guarantee(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ from unpooled.net.links import Links
 from unpooled.net.meter import Meter
 from unpooled.net.signing import fresh_credentials
 from unpooled.net.transcript import Transcript
+from unpooled.privacy.ledger import Ledger
 from unpooled.storage.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
@@ -49,6 +50,11 @@ class Host(Engine):
 
     def allow_outputs(self, run: Path, asker: str, rows: int) -> None:
         """The model's outputs for that many rows are to be opened to the asker."""
+
+    def ledger(self, party: str) -> tuple[Ledger, str]:
+        """A rehearsal charges its own folder alone, and only the leader's count is kept there."""
+        kept = self.checkpoints if party == self.hosted[0] else None
+        return Ledger(kept and kept / "ledger.json"), "rehearsal"
 
     def record(self, opened: str) -> None:
         """Something was opened to a party here."""
