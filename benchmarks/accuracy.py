@@ -26,6 +26,20 @@ def federated(options):
             print(f"fedavg, {kind}, {parties} parties: {accuracy:.2f} (reachable {reachable})")
 
 
+def adaptive(options):
+    for method in "fedavg", "secagg":
+        report = run_job(
+            mnist_job(options.data, method),
+            method__algorithm="fedadam",
+            simulate__parties=100,
+            training__rounds=50,
+            training__epochs=1,
+            training__batch_size=64,
+            training__learning_rate=0.01,
+        )
+        print(f"fedadam under {method}, 100 parties: {100 * report['metrics']['accuracy']:.2f}")
+
+
 def shared(options):
     for epochs in 1, 15:
         report = run_job(
@@ -66,7 +80,7 @@ def cleartext(options, epochs):
 
 
 if __name__ == "__main__":
-    studies = {"fedavg": federated, "aby3": shared}
+    studies = {"fedavg": federated, "fedadam": adaptive, "aby3": shared}
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=studies, action="append")
     chosen = arguments.parse_args()

@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import polars as pl
 from torch import nn
@@ -23,6 +23,7 @@ from unpooled.runtime.owners import Inputs
 from unpooled.storage.files import read_json, write_atomically
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Engine: TypeAlias = Literal["local", "ray"]
 
 _log = logging.getLogger("unpooled")
 _IN_MEMORY = "(passed in Python)"
@@ -89,6 +90,7 @@ def train(
     out: PathLike | None = None,
     transcript: PathLike | None = None,
     test: Any = None,
+    engine: Engine = "local",
     **keys: Any,
 ) -> Run:
     """Rehearse a job on this machine.
@@ -115,7 +117,8 @@ def train(
     for name in tests:
         tables["parties"].setdefault(name, {})["test"] = _IN_MEMORY
     job = parse_job(place_keys(tables, keys, _method_options()), Path.cwd())
-    return _rehearse(job, out, transcript, Inputs(data, tests, None if tests else test, module))
+    inputs = Inputs(data, tests, None if tests else test, module)
+    return _rehearse(job, out, transcript, inputs, engine)
 
 
 def run(
@@ -125,11 +128,12 @@ def run(
     transcript: PathLike | None = None,
     synthetic: bool = False,
     resume: bool = False,
+    engine: Engine = "local",
     **keys: Any,
 ) -> Run:
     """Rehearse a job file, as `unpooled run` does. Other keywords change the job's keys."""
     loaded = load_job(Path(job), edit=lambda tables: place_keys(tables, keys, _method_options()))
-    return _rehearse(loaded, out, transcript, Inputs(synthetic=synthetic), resume)
+    return _rehearse(loaded, out, transcript, Inputs(synthetic=synthetic), engine, resume)
 
 
 def load(folder: PathLike) -> Run:
@@ -150,13 +154,16 @@ def _rehearse(
     out: PathLike | None,
     transcript: PathLike | None,
     inputs: Inputs,
+    engine: Engine,
     resume: bool = False,
 ) -> Run:
+    if engine not in get_args(Engine):
+        raise JobError(f"There is no engine '{engine}'. {suggestion(engine, get_args(Engine))}")
     # Without `out`, the folder lasts as long as the Run does.
     scratch = tempfile.TemporaryDirectory(prefix="unpooled-")
     path = Path(scratch.name, "run") if out is None else Path(out).absolute()
     copies = None if transcript is None else Path(transcript)
-    finished = Run(path, *rehearse(job, path, _Logging(), copies, inputs, resume))
+    finished = Run(path, *rehearse(job, path, _Logging(), copies, inputs, resume, engine == "ray"))
     finished._scratch = scratch
     return finished
 

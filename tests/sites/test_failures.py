@@ -194,3 +194,24 @@ def test_s4_a_rehearsal_resumes_under_the_same_job_only(sites, cli, tmp_path, me
     np.testing.assert_allclose(
         weights_of(tmp_path / "parts"), weights_of(tmp_path / "whole"), atol=2e-4
     )
+
+
+def test_fedbuff_goes_on_while_an_owner_is_busy(sites):
+    group = sites(method="fedavg", options={"algorithm": "fedbuff"}, training={"rounds": 6})
+    group.start("o2", fault=("update", "hold"))
+    group.start_all(but=["o2"])
+    until(lambda: "6/6" in group.log("o0"))
+    group.wait_until_held("o2")
+    group.release("o2")
+    group.finish()
+    np.testing.assert_array_equal(weights_of(group.run("o2")), weights_of(group.run("o0")))
+
+
+def test_s4_owners_and_coordinator_resume_their_own_state(sites, cli, tmp_path):
+    group = sites(options={"algorithm": "scaffold"}, training={"rounds": 6})
+    group.start("o1", fault=("4/masked", "kill"))
+    group.start_all(but=["o1"])
+    assert_named(group, "o1")
+    group.train("--resume")
+    cli("run", group.job, "--out", tmp_path / "whole")
+    np.testing.assert_array_equal(weights_of(group.run("o1")), weights_of(tmp_path / "whole"))

@@ -14,7 +14,10 @@ def run(
     job: JobFile,
     out: Annotated[Path, typer.Option(metavar="RUN", help="A folder for the results.")],
     overrides: Overrides = None,
-    engine: Annotated[Literal["local"], typer.Option(help="Where the parties run.")] = "local",
+    engine: Annotated[
+        Literal["local", "ray"],
+        typer.Option(help="ray: the cluster at RAY_ADDRESS, or a private one."),
+    ] = "local",
     transcript: Transcripts = None,
     resume: Resume = False,
     synthetic: Annotated[
@@ -35,7 +38,8 @@ def run(
 
     keep_freed_memory()
     with watching(loaded.method.name) as listener:
-        report, _ = rehearse(loaded, out, listener, transcript, Inputs(synthetic=synthetic), resume)
+        inputs = Inputs(synthetic=synthetic)
+        report, _ = rehearse(loaded, out, listener, transcript, inputs, resume, engine == "ray")
     summarise(report, out)
 
 

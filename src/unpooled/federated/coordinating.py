@@ -112,6 +112,7 @@ class _Coordinator:
 
     def _welcome(self) -> None:
         if joined := self.own.welcome(self.party):
+            self.collector.forget(joined)
             self.rows |= joined
             self.all_rows = sum(self.rows.values())
 

@@ -7,7 +7,7 @@ done on a pool of threads, a few groups at a time, so memory follows the cores a
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from greenlet import getcurrent, greenlet
@@ -25,12 +25,16 @@ def run_in_memory(
     programs: Mapping[str, Callable[[Links], Result]],
     outages: Collection[tuple[str, str]] = (),
     workers: int | None = None,
+    pool: Executor | None = None,
 ) -> dict[str, Result]:
     """Run each party's program to its end, or raise the first error of any of them.
 
-    An outage (party, step) cuts that party's link as it sends that step's message.
+    An outage (party, step) cuts that party's link as it sends that step's message. Heavy work goes
+    to `pool`, which has that many workers, or else to threads.
     """
-    return _Room(outages, workers or usable_cores()).run(programs)
+    room = _Room(outages, workers or usable_cores())
+    with ThreadPoolExecutor(room.workers) as threads:
+        return room.run(programs, pool or threads)
 
 
 class _Work(NamedTuple):
@@ -50,25 +54,26 @@ class _Room:
         self.queued: dict[_Work, deque[tuple[greenlet, Any]]] = {}
         self.running: deque[tuple[Future[list[Any]], list[greenlet]]] = deque()
 
-    def run(self, programs: Mapping[str, Callable[[Links], Result]]) -> dict[str, Result]:
+    def run(
+        self, programs: Mapping[str, Callable[[Links], Result]], pool: Executor
+    ) -> dict[str, Result]:
         results: dict[str, Result] = {}
 
         def play(name: str) -> None:
             results[name] = programs[name](_MemoryLinks(self, name))
 
         self.ready.extend((greenlet(play), (name,)) for name in programs)
-        with ThreadPoolExecutor(self.workers) as pool:
-            while len(results) < len(programs):
-                while self.ready:
-                    party, arguments = self.ready.popleft()
-                    party.switch(*arguments)
-                self._start_work(pool)
-                if self.running:
-                    future, waiting = self.running.popleft()
-                    self.ready.extend(zip(waiting, ((result,) for result in future.result())))
-                elif self.readers:
-                    # Nobody can move, so a wait would time out: first those on a finished party.
-                    self.deliver(min(self.readers, key=lambda ends: ends[0] not in results), [None])
+        while len(results) < len(programs):
+            while self.ready:
+                party, arguments = self.ready.popleft()
+                party.switch(*arguments)
+            self._start_work(pool)
+            if self.running:
+                future, waiting = self.running.popleft()
+                self.ready.extend(zip(waiting, ((result,) for result in future.result())))
+            elif self.readers:
+                # Nobody can move, so a wait would time out: first those on a finished party.
+                self.deliver(min(self.readers, key=lambda ends: ends[0] not in results), [None])
         return {name: results[name] for name in programs}
 
     def deliver(self, ends: tuple[str, str], pieces: Sequence[Bytes | None]) -> None:
@@ -76,7 +81,7 @@ class _Room:
         if reader := self.readers.pop(ends, None):
             self.ready.append((reader, ()))
 
-    def _start_work(self, pool: ThreadPoolExecutor) -> None:
+    def _start_work(self, pool: Executor) -> None:
         while self.queued and len(self.running) < 3 * self.workers:
             # The newest kind first: it carries on from results that are already held in memory.
             work = next(reversed(self.queued))

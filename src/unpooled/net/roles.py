@@ -75,9 +75,7 @@ class _RoleLinks(Links):
 
     def first_to_speak(self, peers: Sequence[str]) -> str:
         self._before_reading()
-        # The party's other role is never slow, so it waits its turn.
-        others = [peer for peer in peers if peer != self._name]
-        return self._name if peers[0] == self._name else self._links.first_to_speak(others)
+        return self._links.first_to_speak(peers)
 
     def flush(self) -> None:
         self._links.flush()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from unpooled.methods.disclosures import thin_columns_warning, whole_guarantee
 from unpooled.models.metrics import Metrics, measure
 from unpooled.models.trained import Trained, outputs_of
 from unpooled.net import Party, Progress
+from unpooled.runtime.cluster import ray_pool
 from unpooled.runtime.folder import RunFolder, TranscriptFolder
 from unpooled.runtime.host import Host
 from unpooled.runtime.listener import Listener
@@ -38,14 +40,19 @@ def rehearse(
     transcripts: Path | None = None,
     inputs: Inputs | None = None,
     resume: bool = False,
+    on_ray: bool = False,
 ) -> tuple[dict[str, Any], Trained | None]:
     """Run every party here. A bad job or file leaves nothing behind."""
     method = arrange(job)
+    if on_ray and not method.entry.route.endswith("-fl"):
+        method.notes.append(f"Ray is skipped: {method.entry.name} computes in processes here.")
+        on_ray = False
     folder = RunFolder(out, resume)
     copies = TranscriptFolder(transcripts, method.parties) if transcripts and not resume else None
     engine = Rehearsal(method.parties, transcripts)
     try:
-        return conduct(method, engine, folder, listener or Listener(), inputs or Inputs())
+        with ray_pool(job.training.device != "cpu") if on_ray else nullcontext() as engine.pool:
+            return conduct(method, engine, folder, listener or Listener(), inputs or Inputs())
     except (JobError, DataError):
         if not folder.history:  # after that there is work to keep
             if copies:
@@ -144,6 +151,8 @@ class _Run:
             settings=outcome.settings,
             **({"owners_metrics": at_owners} if shared and at_owners else {}),
         )
+        if isinstance(engine, Rehearsal) and engine.pool:
+            report["settings"]["ray_nodes"] = len(engine.pool.nodes)
         if outcome.simulated_seconds is not None:
             report["seconds"]["simulated"] = outcome.simulated_seconds
         self.folder.write_report(report)

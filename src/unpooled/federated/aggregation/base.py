@@ -1,7 +1,7 @@
 """What every aggregation offers to the owners and to the coordinator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -43,6 +43,9 @@ class Collector(ABC):
     @abstractmethod
     def gather(self, round: Round, rows: Mapping[str, int]) -> Gathered:
         """`rows` has the owners that have just been called, with 0 for one that has not joined."""
+
+    def forget(self, owners: Iterable[str]) -> None:  # noqa: B027 (most keep nothing of them)
+        """These owners have just joined, or started again."""
 
     def finish(self) -> None:  # noqa: B027 (most leave nothing open)
         """The last round is over."""

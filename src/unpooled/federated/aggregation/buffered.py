@@ -4,7 +4,7 @@ Owners train on whichever model was newest when they became free. An update that
 scaled by 1 / sqrt(1 + s). Updates are in the clear: the paper hides them in trusted hardware.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -76,6 +76,10 @@ class _Collector(Collector):
         return replace(
             gathered, seconds=self.now - began, figures={"staleness": float(np.mean(ages))}
         )
+
+    def forget(self, owners: Iterable[str]) -> None:
+        for owner in owners:
+            self.busy.pop(owner, None)
 
     def finish(self) -> None:
         for owner, busy in self.busy.items():

@@ -83,10 +83,12 @@ class SiteLinks(Links):
 
     def first_to_speak(self, peers: Sequence[str]) -> str:
         def readable() -> list[str]:
+            # The party's own other role has no connection, and never keeps it waiting.
             found = ((peer, self.members.admitted.get(peer)) for peer in peers)
             return [peer for peer, c in found if not c or c.channel.inbox or c.gone or c.heard_bye]
 
         with self:
+            self._turn(0)
             self._wait(readable)
             return readable()[0]
 
