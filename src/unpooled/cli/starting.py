@@ -38,7 +38,7 @@ def init(
 
 
 def split(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The table or arrays to cut.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table, arrays or text.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A folder for the files and the job.")],
     label: _Label = None,
     parties: Annotated[int, typer.Option(metavar="N", help="How many owners.")] = 3,
@@ -46,7 +46,9 @@ def split(
         Literal["rows", "columns"], typer.Option(help="What the owners differ in.")
     ] = "rows",
     ids: _Ids = None,
-    skew: Annotated[str, typer.Option(metavar="S", help="iid, dirichlet:A or shards:K.")] = "iid",
+    skew: Annotated[
+        str, typer.Option(metavar="S", help="iid, dirichlet:A, shards:K, or for a play speakers.")
+    ] = "iid",
     seed: Annotated[int, typer.Option(min=0, help="Fixes who gets which rows.")] = 0,
     keys: DataKeys = None,
 ) -> None:

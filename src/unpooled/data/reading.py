@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from unpooled.data import readers
+from unpooled.data import readers, text
 from unpooled.data.encoding import require_columns
 from unpooled.data.labels import declaration
 from unpooled.data.schema import Schema
-from unpooled.data.sources import Arrays, Table, column_key
+from unpooled.data.sources import Arrays, Table, Text, column_key
 from unpooled.errors import DataError
 from unpooled.job import Data
 
@@ -25,6 +25,14 @@ def settled(settings: Data, schema: Schema) -> Data:
     return settings.model_copy(update={"columns": columns})
 
 
+def read_text_for(source: Any, settings: Data) -> Text:
+    """Further text for a model of text."""
+    found = readers.read_or_text(source, settings)
+    if not isinstance(found, Text):
+        raise DataError(f"{found.source} does not fit the model, which takes a file of plain text.")
+    return found
+
+
 def read_for(
     schema: Schema,
     source: Any,
@@ -36,6 +44,9 @@ def read_for(
 
     `conventions`, which the training files showed, settle only what this source leaves ambiguous.
     """
+    if text.is_text(schema.label):
+        windows = text.scoring_rows(read_text_for(source, settings), schema.array_shape[0])
+        return use(windows, settings)
     settings = settled(settings, schema)
     plain = settings.model_copy(update=dict.fromkeys(_LAYOUT_KEYS))
     # A file's own header is safer than the job's, which would be applied by position.

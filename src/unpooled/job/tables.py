@@ -17,6 +17,8 @@ from pydantic import (
 
 from unpooled.errors import JobError
 
+BYTE_CLASSES = tuple(f"byte {value:02x}" for value in range(256))  # the classes of plain text
+
 
 def _beside_job(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
@@ -52,6 +54,12 @@ def split_address(address: str) -> tuple[str, int]:
 def _check_address(address: str) -> str:
     split_address(address)
     return address
+
+
+def _check_device(device: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", device, re.ASCII):
+        raise ValueError('write "cpu", "cuda", or "cuda:N" with the number of a GPU')
+    return device
 
 
 def read_small(path: Path) -> bytes:
@@ -132,6 +140,7 @@ class Data(Section):
     duplicates: Literal["refuse", "first", "mean"] = "refuse"
     header: Names | None = None
     columns: dict[str, Column] = {}
+    context: Annotated[int, Field(ge=1, le=4096)] | None = None  # of plain text, in bytes
     # How a file is written, for the files that do not show it themselves.
     encoding: str | None = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
@@ -182,7 +191,7 @@ class Training(Section):
     optimizer: Literal["sgd", "adam"] = "sgd"
     momentum: Share | None = None
     max_steps: Count | None = None
-    device: str = "cpu"
+    device: Annotated[str, AfterValidator(_check_device)] = "cpu"
     warm_start: bool | int = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     class_weights: Literal["balanced"] | dict[Spelling, Positive] | None = None
@@ -225,11 +234,14 @@ class Roles(Section):
 
 def parse_skew(skew: str) -> tuple[str, float]:
     """The name and parameter of a way to deal rows to owners."""
-    if skew == "iid":
+    if skew in ("iid", "speakers"):
         return skew, 0
     match = re.fullmatch(r"(dirichlet):(\d*\.?\d+(?:e-?\d{1,2})?)|(shards):(\d+)", skew)
     if not match or float(match[2] or match[4]) <= 0:
-        raise ValueError("skew is 'iid', 'dirichlet:A' with A > 0, or 'shards:K' with K >= 1")
+        raise ValueError(
+            "skew is 'iid', 'dirichlet:A' with A > 0, 'shards:K' with K >= 1, or for a play "
+            "'speakers'"
+        )
     return match[1] or match[3], float(match[2] or match[4])
 
 

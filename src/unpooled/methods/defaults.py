@@ -34,9 +34,9 @@ def schedule_for(training: Training, task: Task, epochs: int, batch_size: int) -
 
 def _default_rate(training: Training, task: Task) -> float:
     architecture = task.architecture
-    single_layer = architecture.kind != "torch" and not architecture.hidden
+    single_layer = architecture.kind not in ("torch", "lenet") and not architecture.hidden
     if training.optimizer == "adam":
-        return 0.01 if single_layer else 0.001
+        return 0.01 if single_layer or architecture.text else 0.001
     # Each standardised column adds at most 1 to the curvature, which bounds a stable rate.
     if architecture.objective.loss == "squared":
         rate = (
@@ -46,6 +46,8 @@ def _default_rate(training: Training, task: Task) -> float:
         )
     elif architecture.objective.loss == "hinge":
         rate = 0.05
+    elif architecture.kind == "lstm":
+        rate = 4.0 if architecture.text else 0.3  # a row of text averages many small gradients
     else:
         rate = 0.3 if single_layer else 0.1
     return float(rate * (1 - (training.momentum or 0)))

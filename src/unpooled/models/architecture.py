@@ -10,11 +10,14 @@ from torch import nn
 
 from unpooled.data.labels import class_key
 from unpooled.data.schema import Label
+from unpooled.data.text import is_text
 from unpooled.errors import JobError, suggestion
 from unpooled.job import Job
+from unpooled.models import convolutional, recurrent
+from unpooled.models.initialising import initialise
 from unpooled.models.objective import Loss, Objective
 
-_DEFAULT_HIDDEN = (64, 64)
+_DEFAULT_HIDDEN: dict[str, tuple[int, ...]] = {"mlp": (64, 64), "cnn": (16, 32), "lstm": (128,)}
 _MOST_WEIGHTS = 1 << 28
 
 
@@ -24,35 +27,50 @@ class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
     hidden: tuple[int, ...]
     objective: Objective
     program: dict[str, Any] | None = None  # the forward pass of a user's own module
+    text: bool = False
 
     def build(self, seed: int) -> nn.Module:
-        """Layers are He-uniform with zero biases, and a model of one layer starts from zero."""
+        """The initial weights depend on the seed alone."""
         if self.program:
             from unpooled.models.program import rebuild
 
             return rebuild(self.program)
-        widths = [math.prod(self.input_shape), *self.hidden, self.objective.outputs]
-        if sum(a * b for a, b in pairwise(widths)) > _MOST_WEIGHTS:
+        with torch.device("meta"):  # takes no memory, and draws nothing from torch's generator
+            module = self._layers()
+        if sum(each.numel() for each in module.parameters()) > _MOST_WEIGHTS:
             raise JobError(f"The model has over {_MOST_WEIGHTS:,} weights. Reduce model.hidden.")
-        generator = torch.Generator().manual_seed(seed)
+        initialise(module, seed, self.objective)
+        return module
+
+    def _layers(self) -> nn.Module:
+        shape, outputs = self.input_shape, self.objective.outputs
+        match self.kind:
+            case "cnn":
+                return convolutional.cnn(shape, self.hidden, outputs)
+            case "lenet":
+                return convolutional.lenet(shape, outputs)
+            case "lstm" if self.text:
+                return recurrent.NextByte(self.hidden)
+            case "lstm":
+                return recurrent.lstm(shape, self.hidden, outputs)
         layers: list[nn.Module] = []
-        for inputs, outputs in pairwise(widths):
-            with torch.random.fork_rng([]):  # the caller's generator stays as it was
-                layer = nn.Linear(inputs, outputs)
-            bound = math.sqrt(6 / inputs) if self.hidden else 0
-            if self.objective.loss == "squared" and len(layers) == 2 * len(self.hidden):
-                bound /= 10  # squared error has no cap on its gradient, so start near the mean
-            nn.init.uniform_(layer.weight, -bound, bound, generator)
-            nn.init.zeros_(layer.bias)
-            layers += [nn.ReLU() if layers else nn.Flatten(), layer]
+        for inputs, width in pairwise([math.prod(shape), *self.hidden, outputs]):
+            layers += [nn.ReLU() if layers else nn.Flatten(), nn.Linear(inputs, width)]
         return nn.Sequential(*layers)
 
 
 def built_in(job: Job, label: Label, input_shape: tuple[int, ...]) -> Architecture:
-    kind, classes = job.model.kind, len(label.classes)
-    hidden = _DEFAULT_HIDDEN if job.model.hidden is None else tuple(job.model.hidden)
+    kind, classes, asked = job.model.kind, len(label.classes), job.model.hidden
+    hidden = _DEFAULT_HIDDEN.get(kind, ())
+    if hidden and asked is not None:
+        hidden = tuple(asked)
+    if not hidden and kind in ("cnn", "lstm"):
+        raise JobError(
+            f"model.hidden is empty, and the kind '{kind}' needs a layer. Remove the key, or list "
+            f"sizes such as {list(_DEFAULT_HIDDEN[kind])}."
+        )
     objective = objective_for(job, label, classes if classes > 2 else 1)
-    return Architecture(kind, input_shape, hidden if kind == "mlp" else (), objective)
+    return Architecture(kind, input_shape, hidden, objective, text=is_text(label))
 
 
 def objective_for(job: Job, label: Label, outputs: int) -> Objective:

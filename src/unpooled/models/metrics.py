@@ -5,6 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from unpooled.data.schema import Label
+from unpooled.data.text import is_text
 from unpooled.net import Array
 
 # A figure is None where the rows do not define it, as with AUC on a single class.
@@ -20,7 +21,15 @@ def measure(label: Label, outputs: Array, truth: Array) -> Metrics:
         _, ranks = np.unique(binary_scores(outputs), return_inverse=True)
         counts = [np.bincount(ranks[truth == each], None, ranks.max() + 1) for each in (0, 1)]
         metrics["auc"] = area_under_curve(*counts)
+    if is_text(label):
+        metrics["cross_entropy"] = summed_cross_entropy(outputs, truth) / len(truth)
     return metrics
+
+
+def summed_cross_entropy(outputs: Array, truth: Array) -> float:
+    """In nats."""
+    scores = outputs.astype(np.float64) - outputs.max(1, keepdims=True)
+    return float(np.sum(np.log(np.exp(scores).sum(1)) - scores[np.arange(len(truth)), truth]))
 
 
 def predicted_classes(outputs: Array) -> Array:

@@ -7,10 +7,11 @@ import sys
 import types
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unpooled.data.schema import Label
 from unpooled.errors import JobError, suggestion
+from unpooled.models.state import mark_start
 
 
 def build_from(
@@ -41,11 +42,14 @@ def build_from(
     return module
 
 
-def fitted_copy(module: nn.Module, shape: tuple[int, ...], label: Label) -> tuple[nn.Module, int]:
-    """A float32 copy on the CPU that has run on rows of this shape, and its number of outputs."""
+def fitted_copy(
+    module: nn.Module, shape: tuple[int, ...], label: Label, keeps_types: bool = True
+) -> tuple[nn.Module, int]:
+    """A copy on the CPU that has run on float32 rows of this shape, and its number of outputs."""
     with torch.random.fork_rng([]), torch.no_grad():
         try:
-            own = copy.deepcopy(module).to("cpu", torch.float32).eval()
+            own = copy.deepcopy(module).to("cpu", None if keeps_types else torch.float32).eval()
+            _accept_float32(own)
             outputs = own(torch.zeros(2, *shape))
         except Exception as error:  # as above
             reason = str(error).partition("\n")[0]
@@ -65,4 +69,17 @@ def fitted_copy(module: nn.Module, shape: tuple[int, ...], label: Label) -> tupl
     last = own[-1] if isinstance(own, nn.Sequential) else None
     if label.classes and isinstance(last, nn.Softmax | nn.Sigmoid):
         raise JobError(f"The module must give logits. Remove its final {type(last).__name__}.")
+    mark_start(own)
     return own, outputs[0].numel()
+
+
+def _accept_float32(module: nn.Module) -> None:
+    """A module whose weights all have another type is given its rows in that type."""
+    kinds = {each.dtype for each in module.parameters() if each.is_floating_point()}
+    if len(kinds) == 1 and torch.float32 not in kinds:
+        module.register_forward_pre_hook(_cast_rows)
+
+
+def _cast_rows(module: nn.Module, rows: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    dtype = next(each.dtype for each in module.parameters() if each.is_floating_point())
+    return tuple(each.to(dtype) if each.is_floating_point() else each for each in rows)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from unpooled.crypto.prg import Prg, new_key
 from unpooled.data.schema import Label
+from unpooled.data.text import is_text
 from unpooled.errors import DataError
 from unpooled.models import metrics
 from unpooled.models.metrics import Metrics
@@ -24,7 +25,7 @@ _BLUR_BITS = 40
 def tally_length(label: Label) -> int:
     if label.task == "regression":
         return 1 + 3 * _DIGITS
-    return 2 + 2 * SCORE_BINS * (len(label.classes) == 2)
+    return 2 + 2 * SCORE_BINS * (len(label.classes) == 2) + _DIGITS * is_text(label)
 
 
 def tally(label: Label, outputs: Array, truth: Array) -> Array:
@@ -44,6 +45,8 @@ def tally(label: Label, outputs: Array, truth: Array) -> Array:
         counts = [[len(truth)], *map(_as_digits, (error, total, Fraction(squares)))]
     else:
         counts = [[len(truth), np.sum(metrics.predicted_classes(outputs) == truth)]]
+    if is_text(label):
+        counts.append(_as_digits(Fraction(metrics.summed_cross_entropy(outputs, truth))))
     if len(label.classes) == 2:
         scores = metrics.binary_scores(outputs)
         # Bins are narrowest near the decision, and reach to any score.
@@ -64,6 +67,8 @@ def from_tally(label: Label, total: Array) -> Metrics:
     found: Metrics = {"accuracy": sums[0] / rows}
     if len(label.classes) == 2:
         found["auc"] = metrics.area_under_curve(*np.reshape(sums[1:], (2, SCORE_BINS)))
+    if is_text(label):
+        found["cross_entropy"] = float(_from_digits(sums[1:]) / rows)
     return found
 
 

@@ -8,18 +8,18 @@ import polars as pl
 import torch
 from torch import nn
 
-from unpooled.data import cells
+from unpooled.data import cells, text
 from unpooled.data.encoding import encode_features
 from unpooled.data.examples import Examples
-from unpooled.data.reading import read_for
+from unpooled.data.reading import read_for, read_text_for
 from unpooled.data.schema import Schema
-from unpooled.data.sources import Arrays, Table, notes_on
+from unpooled.data.sources import Arrays, Table, Text, notes_on
 from unpooled.job import Data
 from unpooled.models.architecture import Architecture
 from unpooled.models.metrics import predicted_classes
 from unpooled.net import Array
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
 
 
 @dataclass
@@ -30,8 +30,13 @@ class Trained:
     settings: Data
     conventions: dict[str, str]
 
+    def __post_init__(self) -> None:
+        self.schema = text.with_characters(self.schema)
+
     def predict(self, source: Any, notes: list[str]) -> pl.DataFrame:
         """One row for each of the source's: its id, `prediction`, and `p_<class>` by class."""
+        if text.is_text(self.schema.label):
+            return self._predict_text(read_text_for(source, self.settings))
 
         def score(rows: Table | Arrays, settings: Data) -> pl.DataFrame:
             found = notes_on(rows)
@@ -42,6 +47,13 @@ class Trained:
 
         return read_for(self.schema, source, self.settings, self.conventions, score)
 
+    def _predict_text(self, given: Text) -> pl.DataFrame:
+        """A row for each byte, which `after` shows, with the prediction of the next."""
+        rows = text.prediction_rows(given, self.schema.array_shape[0]).x
+        outputs = outputs_of(self.module, Examples(rows), len(text.CHARACTERS))
+        after = pl.Series("after", text.CHARACTERS).gather(rows[:, -1].astype(np.int64))
+        return prediction_frame([after], outputs, self.schema, self.architecture)
+
 
 def outputs_of(module: nn.Module, examples: Examples, width: int) -> Array:
     outputs = np.empty((examples.rows, width), np.float32)
@@ -49,7 +61,8 @@ def outputs_of(module: nn.Module, examples: Examples, width: int) -> Array:
     with torch.no_grad():
         for start in range(0, examples.rows, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            outputs[rows] = module(torch.from_numpy(examples.features(rows))).reshape(-1, width)
+            features = torch.from_numpy(examples.features(rows))
+            outputs[rows] = module(features).reshape(-1, width).float()
     return outputs
 
 

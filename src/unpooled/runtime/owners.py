@@ -3,14 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from unpooled.data import readers, synthetic
 from unpooled.data.dealing import deal, deal_columns, hold_out, strata
 from unpooled.data.holding import Holding
 from unpooled.data.labels import Labels
-from unpooled.data.sources import Arrays, Table
+from unpooled.data.sources import Arrays, Table, Text
+from unpooled.data.text import TextHolding
+from unpooled.data.text_dealing import deal_text
+from unpooled.errors import DataError, JobError
 from unpooled.job import Data, Job
+
+_Source: TypeAlias = Table | Arrays | Text
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class Inputs:
 
 
 def read_holdings(job: Job, hosted: Sequence[str], inputs: Inputs) -> dict[str, Holding]:
+    if job.training.device != "cpu" and not set(job.owners).isdisjoint(hosted):
+        from unpooled.models.devices import check_device
+
+        check_device(job.training.device)
     if job.simulate:
         return _simulated(job, job.simulate.data, job.simulate.skew)
     absent = inputs.absent(job) if inputs.synthetic else []
@@ -38,11 +47,18 @@ def read_holdings(job: Job, hosted: Sequence[str], inputs: Inputs) -> dict[str, 
     for owner in job.owners:
         if owner in hosted and owner not in absent:
             entry, settings = job.parties[owner], job.data_of(owner)
-            source = _read(inputs.data.get(owner, entry.data), settings, f"the data of '{owner}'")
+            given = inputs.data.get(owner, entry.data)
+            source = _read(job, given, settings, f"the data of '{owner}'")
             test = entry.test and inputs.tests.get(owner, entry.test)
-            test = None if test is None else _read(test, settings, f"the test rows of '{owner}'")
+            if test is not None:
+                test = _read(job, test, settings, f"the test rows of '{owner}'")
             holdings[owner] = _holding(job, owner, source, test, settings)
-    if absent:
+    if absent and (texts := [own for own in holdings.values() if isinstance(own, TextHolding)]):
+        for place, owner in enumerate(absent):
+            invented = texts[0].invented(owner, [job.training.seed, place])
+            test = invented if job.parties[owner].test else None
+            holdings[owner] = TextHolding(owner, invented, job.data_of(owner), test)
+    elif absent:
         theirs, present = {owner: job.data_of(owner) for owner in absent}, list(holdings.values())
         rows = synthetic.invent(theirs, present, job.training.seed)
         tests = synthetic.invent(theirs, present, job.training.seed, test=True)
@@ -73,8 +89,19 @@ def label_strata(labels: Labels) -> Any:
 
 
 def _simulated(job: Job, path: Path, skew: str) -> dict[str, Holding]:
-    whole = Holding("simulate", _read(path, job.data, "simulate.data"), job.data)
+    source = _read(job, path, job.data, "simulate.data")
     count, settings = len(job.owners), job.data
+    if isinstance(source, Text):
+        texts = deal_text(source, count, skew, job.training.seed)
+        return {
+            name: _holding(job, name, own, None, settings) for name, own in zip(job.owners, texts)
+        }
+    if skew == "speakers":
+        raise JobError(
+            'simulate.skew = "speakers" is for a play in plain text, with model.kind = "lstm" and '
+            "no data.label."
+        )
+    whole = Holding("simulate", source, job.data)
     parts: Sequence[Table | Arrays]
     if settings.partition == "vertical":
         parts, settings = deal_columns(whole, count)
@@ -89,8 +116,14 @@ def _simulated(job: Job, path: Path, skew: str) -> dict[str, Holding]:
 
 
 def _holding(
-    job: Job, owner: str, source: Table | Arrays, test: Table | Arrays | None, settings: Data
+    job: Job, owner: str, source: _Source, test: _Source | None, settings: Data
 ) -> Holding:
+    if isinstance(source, Text) and isinstance(test, Text | None):
+        return TextHolding(owner, source, settings, test)
+    if isinstance(source, Text) or isinstance(test, Text):
+        raise DataError(f"The data and the test of '{owner}' must both be plain text, or neither.")
+    if settings.context:
+        raise JobError(f"data.context is for plain text, which {source.source} is not. Remove it.")
     if settings.partition == "vertical":
         labelled = isinstance(source, Table) and source.find(settings.label or "") is not None
         return Holding(owner, source, settings, test, labelled=labelled)
@@ -101,5 +134,6 @@ def _holding(
     return holding
 
 
-def _read(source: Any, settings: Data, name: str) -> Table | Arrays:
-    return readers.read(source, settings, name=name)
+def _read(job: Job, source: Any, settings: Data, name: str) -> _Source:
+    takes_text = job.model.kind == "lstm" and settings.partition == "horizontal"
+    return (readers.read_or_text if takes_text else readers.read)(source, settings, name=name)

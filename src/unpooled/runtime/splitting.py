@@ -10,7 +10,9 @@ import numpy as np
 from unpooled.data import cells, readers
 from unpooled.data.dealing import deal, deal_columns, hold_out, with_id
 from unpooled.data.holding import Holding
-from unpooled.data.sources import Arrays, Table
+from unpooled.data.sources import Arrays, Table, Text
+from unpooled.data.text import cut_off_end
+from unpooled.data.text_dealing import deal_text
 from unpooled.errors import JobError
 from unpooled.job import Data
 from unpooled.job.tables import parse_skew
@@ -32,7 +34,14 @@ def split(
         parse_skew(skew)
     except ValueError as error:
         raise JobError(f"--skew: {error}.") from None
-    holding = Holding("the source", readers.read(source, settings), settings)
+    by_rows = settings.partition == "horizontal"
+    found = (readers.read_or_text if by_rows else readers.read)(source, settings)
+    if isinstance(found, Text):
+        notes.append(f"{found.source} is read as plain text. A table needs --label.")
+        return _split_text(found, settings, owners, skew, seed, out)
+    if skew == "speakers":
+        raise JobError("--skew speakers is for a play in plain text, which takes no --label.")
+    holding = Holding("the source", found, settings)
     rows, vertical = holding.source, settings.partition == "vertical"
     notes += holding.notes
     regression = settings.task == "regression" or (
@@ -64,14 +73,32 @@ def split(
     files = {name + suffix: _content(part) for name, part in zip(names, parts)}
     if test or len(held):
         files["test" + suffix], keys["test"] = _content(test or rows.take(held)), "test" + suffix
-    job = (
-        toml_table("data", {"partition": settings.partition, **keys})
-        + toml_table("model", {"kind": "linear" if regression else "logistic"})
-        + toml_table("method", {"name": "aby3" if vertical else "secagg"})
-        + "".join(toml_table(("parties", name), {"data": name + suffix}) for name in names)
-    )
-    write_new_files(out, {**files, "job.toml": job.rstrip() + "\n"})
+    keys = {"partition": settings.partition, **keys}
+    job = _job(keys, "linear" if regression else "logistic", names, suffix)
+    write_new_files(out, {**files, "job.toml": job})
     return out / "job.toml"
+
+
+def _split_text(text: Text, settings: Data, owners: int, skew: str, seed: int, out: Path) -> Path:
+    """The test set is the end of each owner's text."""
+    parts = [cut_off_end(own, _TEST_SHARE) for own in deal_text(text, owners, skew, seed)]
+    names = [f"owner-{number}" for number in range(1, owners + 1)]
+    files = {f"{name}.txt": kept.text.encode() for name, (kept, _) in zip(names, parts)}
+    keys = settings.model_dump(mode="json", exclude_defaults=True, exclude=_LAYOUT_KEYS)
+    if (test := "".join(held.text for _, held in parts if held)).strip():
+        files["test.txt"], keys["test"] = test.encode(), "test.txt"
+    write_new_files(out, {**files, "job.toml": _job(keys, "lstm", names, ".txt")})
+    return out / "job.toml"
+
+
+def _job(data: Mapping[str, Any], kind: str, owners: list[str], suffix: str) -> str:
+    text = (
+        toml_table("data", data)
+        + toml_table("model", {"kind": kind})
+        + toml_table("method", {"name": "aby3" if data["partition"] == "vertical" else "secagg"})
+        + "".join(toml_table(("parties", name), {"data": name + suffix}) for name in owners)
+    )
+    return text.rstrip() + "\n"
 
 
 def write_new_files(folder: Path, files: Mapping[str, bytes | str]) -> None:

@@ -1,6 +1,7 @@
 """Reads an owner's data from a file, a folder or memory. A file's content decides its format."""
 
 import os
+import unicodedata
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +18,10 @@ from unpooled.data.sources import Arrays, Table, Text, column_key
 from unpooled.errors import DataError
 from unpooled.job.tables import Data
 
-__all__ = ["read", "read_test_split", "read_text"]
+__all__ = ["read", "read_or_text", "read_test_split", "read_text"]
 
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_BINARY_STARTS = (b"PAR1\x15", b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY", _OLD_OFFICE)
 
 
 def read(
@@ -53,11 +55,31 @@ def read_test_split(source: Any) -> Arrays | None:
 
 
 def read_text(path: str | Path, settings: Data) -> Text:
-    """Plain text, with every line ending as a line feed."""
-    content, _ = as_utf8(str(path), file_bytes(Path(path)), settings.encoding)
+    """Plain text, with every line ending as a line feed and every accent composed."""
+    return _as_text(str(path), file_bytes(Path(path)), settings)
+
+
+def read_or_text(source: Any, settings: Data, *, name: str | None = None) -> Table | Arrays | Text:
+    """As `read`, but a file in no other format is plain text, unless there is a label column."""
+    if settings.label or not isinstance(source, str | os.PathLike) or os.path.isdir(source):
+        return read(source, settings, name=name)
+    path = Path(source)
+    # A table is text too, so here alone the name counts: a forgotten label must be an error.
+    if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
+        return read(path, settings)
+    content = file_bytes(path)
+    if content.startswith(_BINARY_STARTS) or idx.MAGIC.match(content):
+        return read(path, settings)
+    text = _as_text(str(path), content, settings)
+    return read(path, settings) if svmlight.is_svmlight(text.text.encode()) else text
+
+
+def _as_text(source: str, content: bytes, settings: Data) -> Text:
+    content, _ = as_utf8(source, content, settings.encoding)
     if not content.strip():
-        raise DataError(f"{path} is empty. Export it again.")
-    return Text(str(path), content.decode().replace("\r\n", "\n").replace("\r", "\n"))
+        raise DataError(f"{source} is empty. Export it again.")
+    text = content.decode().replace("\r\n", "\n").replace("\r", "\n")
+    return Text(source, unicodedata.normalize("NFC", text))
 
 
 def _from_memory(name: str, data: Any) -> Table | Arrays:

@@ -12,9 +12,9 @@ from unpooled.models.schedule import Schedule
 def local_training(
     module: nn.Module, objective: Objective, schedule: Schedule, owners: int, device: str = "cpu"
 ) -> LocalTraining:
-    if widths := dense_widths(module):
+    if device == "cpu" and (widths := dense_widths(module)):
         return DenseTraining(widths, objective, schedule, owners)
-    return GeneralTraining(module, objective, schedule)
+    return GeneralTraining(module, objective, schedule, device)
 
 
 __all__ = ["LocalTraining", "Request", "local_training"]

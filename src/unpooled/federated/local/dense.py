@@ -5,6 +5,7 @@ last bit in any group and on any number of cores.
 """
 
 import numpy as np
+import torch
 from torch import nn
 
 from unpooled.federated.local import dense_kernel
@@ -25,6 +26,8 @@ def dense_widths(module: nn.Module) -> list[int]:
     linear = [layer for layer in layers[1::2] if type(layer) is nn.Linear]
     plain = (
         (layers[0].start_dim, layers[0].end_dim) == (1, -1)
+        and all(each.dtype == torch.float32 for each in module.parameters())
+        and not list(module.buffers())
         and all(type(layer) is nn.ReLU for layer in layers[2::2])
         and sum(each.requires_grad for each in module.parameters())
         == 2 * len(linear)
