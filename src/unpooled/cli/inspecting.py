@@ -91,7 +91,8 @@ def _check_data(method: Method, post: Post | None) -> None:
     holdings = read_holdings(method.job, [o for o in method.owners if o not in absent], inputs)
     for owner, holding in list(holdings.items())[:_OWNERS_SHOWN]:
         say(f"{owner}: {len(holding.source):,} rows to train on in {holding.source.source}")
-        lines = [(u.column, u.meaning, f"{u.missing:,}", u.disclosed) for u in understand(holding)]
+        understood = understand(holding, method.preparation)
+        lines = [(u.column, u.meaning, f"{u.missing:,}", u.disclosed) for u in understood]
         say_table([("Column", "Read as", "Missing", "Disclosed"), *lines], indent=2)
         say()
     if post and post.policy and post.name in holdings:
@@ -109,7 +110,13 @@ def _check_data(method: Method, post: Post | None) -> None:
         initial_model(method.job, prepared, inputs)
         agreed, notes = prepared.agreed, notes + prepared.notes
         rows = f"{prepared.total_rows:,} {'matched rows' if prepared.layout else 'rows'}"
-        say(f"The owners agree: {rows} of shape {prepared.input_shape}.\n")
+        if method.preparation:
+            say(
+                f"In a trial on this machine the owners agree on rows of shape "
+                f"{prepared.input_shape}. A run draws new noise, and may agree otherwise.\n"
+            )
+        else:
+            say(f"The owners agree: {rows} of shape {prepared.input_shape}.\n")
     say_guarantee(method, whole_guarantee(method, agreed))
     for note in dict.fromkeys(notes):
         say_note(note)
@@ -123,6 +130,11 @@ def say_guarantee(method: Method, guarantee: Guarantee) -> None:
     say(textwrap.fill(f"{method.entry.name}: {method.entry.guarantee}", 96))
     for role, names in method.roles.items():
         say(f"Role {role}: {listing(names)}")
+    if guarantee.epsilon is not None:
+        say(
+            f"Differential privacy: epsilon {guarantee.epsilon:g} and delta {guarantee.delta:g} "
+            f"for each {guarantee.unit}, over the whole run"
+        )
     for trusted in guarantee.trusts:
         say(f"Trusts: {trusted}")
     for parties, seen in group_reveals(guarantee.reveals):
@@ -147,7 +159,7 @@ def stats(
     from unpooled.cli.watching import watching
     from unpooled.job import load_job
     from unpooled.methods import arrange
-    from unpooled.runtime.inspecting import summarise
+    from unpooled.runtime.inspecting import require_exact_figures, summarise
     from unpooled.runtime.owners import Inputs, read_holdings
     from unpooled.runtime.rehearsal import Rehearsal
     from unpooled.runtime.site.session import Site
@@ -156,6 +168,7 @@ def stats(
     with redirect_stdout(sys.stderr):
         post = _post(loaded, name, key, data, policy)
     method = post.method if post else arrange(loaded)
+    require_exact_figures(method)
     for warning in method.warnings:
         say_warning(warning)
     if loaded.data.partition == "horizontal":

@@ -64,6 +64,14 @@ def admit(
     party: Party, listeners: Sequence[str], owners: Sequence[str], agreed: Agreed
 ) -> dict[str, int]:
     """At the leader: give parties a schema that is already agreed, and learn the owners' rows."""
+    if agreed.draft.noisy is not None:
+        # The budget is spent, so an owner that was not counted then counts as a typical one.
+        typical = agreed.total_rows // len(agreed.rows)
+        rows = {owner: agreed.rows.get(owner, typical) for owner in owners}
+        for name in listeners:
+            own = {name: rows[name]} if name in rows else {}
+            party.tell(name, "opening", replace(agreed, rows=own))
+        return rows
     for name in listeners:
         party.tell(name, "opening", replace(agreed, rows={}))
     rows = {owner: party.hear(owner, "rows", int) for owner in owners}

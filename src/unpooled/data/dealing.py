@@ -1,11 +1,15 @@
 """Deal one source to several owners: its rows, evenly or with skewed labels, or its columns."""
 
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import polars as pl
 
+from unpooled.data import cells
 from unpooled.data.holding import Holding
 from unpooled.data.sources import Table, quoted
 from unpooled.errors import DataError, suggestion
@@ -87,3 +91,31 @@ def hold_out(rows: int, share: float, seed: int) -> tuple[Array, Array]:
     order = np.random.default_rng([seed, 3]).permutation(rows)
     held = max(0, min(rows - 1, round(rows * share)))
     return np.sort(order[held:]), np.sort(order[:held])
+
+
+def hold_out_stably(holding: Holding, share: float, seed: int) -> tuple[Array, Array]:
+    """`hold_out` for differential privacy: no row's side depends on other rows, or on their number.
+
+    Each row's own content decides. Equal rows are numbered, so that they are split as well.
+    """
+    copies, draws = Counter[bytes](), []
+    for content in _contents(holding):
+        digest = hashlib.sha256(content).digest()
+        copies[digest] += 1
+        draws.append(hashlib.sha256(b"%d %d " % (seed, copies[digest]) + digest).digest()[:8])
+    held = np.frombuffer(b"".join(draws), "<u8") / 2.0**64 < share
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _contents(holding: Holding) -> Iterator[bytes]:
+    source, labels = holding.source, holding.labels.texts.to_list()
+    if isinstance(source, Table):
+        columns = (cells.raw_texts(source, name).to_list() for name in holding.feature_names())
+        yield from (repr(row).encode() for row in zip(labels, *columns))
+    elif isinstance(source.x, np.ndarray):
+        yield from (label.encode() + row.tobytes() for label, row in zip(labels, source.x))
+    else:
+        x = source.x
+        for label, start, end in zip(labels, x.indptr, x.indptr[1:]):
+            places = x.indices[start:end].astype(np.int64)
+            yield label.encode() + places.tobytes() + x.data[start:end].tobytes()

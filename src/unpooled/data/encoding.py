@@ -8,7 +8,7 @@ import polars as pl
 from unpooled.data import cells
 from unpooled.data.examples import Examples
 from unpooled.data.holding import measurements
-from unpooled.data.labels import Labels
+from unpooled.data.labels import Labels, declaration
 from unpooled.data.schema import DATE_PERIODS, Feature, Schema
 from unpooled.data.sources import Arrays, Table, quoted
 from unpooled.errors import DataError, suggestion
@@ -94,9 +94,10 @@ def _standardise(
     values = measurements(table, feature, settings)
     if feature.limits:
         if outside := np.sum((values < feature.limits[0]) | (values > feature.limits[1])):
+            limits = "declared range" if declaration(settings, feature.name).range else "limits"
             notes.append(
                 f"{table.source}: {outside:,} value(s) of column {quoted(feature.name)} are "
-                "outside its declared range, and are clipped to it."
+                f"outside its {limits}, and are clipped to it."
             )
         values = np.clip(values, *feature.limits)
     if feature.spread:

@@ -20,9 +20,9 @@ from unpooled.data.labels import (
     declared_classes,
     is_numeral,
 )
-from unpooled.data.schema import Feature, Schema
+from unpooled.data.schema import Feature, Label, Schema
 from unpooled.data.sources import Arrays, Table, column_key, notes_on, quoted
-from unpooled.errors import DataError
+from unpooled.errors import DataError, listing
 from unpooled.job import Data
 from unpooled.net import Array
 
@@ -33,7 +33,7 @@ SUM_BYTES = 64
 _LARGEST = 1e30
 _MOST_INTEGER_CLASSES = 20
 
-_E_MAIL = r"\S@\S+\.\S"
+E_MAIL = r"\S@\S+\.\S"
 _PERSONAL_COLUMNS = {
     *("name", "surname", "email", "emailaddress", "phone", "telephone", "phonenumber"),
     *("address", "ssn", "iban", "passport", "firstname", "lastname", "fullname", "givenname"),
@@ -90,6 +90,11 @@ class Holding:
         vars(fewer).pop("labels", None)
         return fewer
 
+    def with_notes(self, notes: list[str]) -> "Holding":
+        twin = copy.copy(self)
+        twin.notes = notes
+        return twin
+
     def feature_names(self) -> list[str]:
         source, settings = self.source, self.settings
         if isinstance(source, Arrays):
@@ -119,8 +124,7 @@ class Holding:
         source, settings = self.source, self.settings
         continuous = self.labelled and settings.task is None and self._label_looks_continuous()
         if isinstance(source, Arrays):
-            shape, sparse = source.x.shape[1:] or (1,), not isinstance(source.x, np.ndarray)
-            return Survey(len(source), {}, [], tuple(shape), sparse, continuous)
+            return Survey(len(source), {}, [], *form_of(source), continuous)
         ignored = [name for name in settings.ignore if source.find(name)]
         columns = {name: self._kind(source, name) for name in self.feature_names()}
         return Survey(len(source), columns, ignored, looks_continuous=continuous)
@@ -167,7 +171,7 @@ class Holding:
 
     def common_categories(self, name: str) -> list[str]:
         counts = self.category_counts(name)
-        safe = (pl.col("count") >= self.settings.rare) & ~pl.col("value").str.contains(_E_MAIL)
+        safe = (pl.col("count") >= self.settings.rare) & ~pl.col("value").str.contains(E_MAIL)
         common = counts.filter(safe)["value"].sort()
         if len(common) > MOST_CATEGORIES:
             raise DataError(
@@ -198,8 +202,8 @@ class Holding:
             return kind
         counts = self.category_counts(name)
         personal = (
-            column_key(name).replace(" ", "") in _PERSONAL_COLUMNS
-            or 2 * counts["value"].str.contains(_E_MAIL).sum() > len(counts)
+            is_personal(name)
+            or 2 * counts["value"].str.contains(E_MAIL).sum() > len(counts)
             or len(counts) > max(20, counts["count"].sum() / 2)
         )
         return "identifier" if personal else kind
@@ -246,10 +250,32 @@ class Holding:
         return [count, math.floor(total * UNIT), math.floor(squares * UNIT)]
 
 
+def form_of(source: Arrays) -> tuple[tuple[int, ...], bool]:
+    """The shape of a row, and whether the rows are sparse."""
+    return tuple(source.x.shape[1:] or (1,)), not isinstance(source.x, np.ndarray)
+
+
+def is_personal(column: str) -> bool:
+    return column_key(column).replace(" ", "") in _PERSONAL_COLUMNS
+
+
 def measurements(table: Table, feature: Feature, settings: Data) -> Array:
     """A number or date column as reals, with NaN for what is missing."""
     read = cells.numbers if feature.kind == "number" else cells.dates
     return read(table, table.find(feature.name) or feature.name, settings)
+
+
+def drop_other_classes(
+    source: Table | Arrays, label: Label, settings: Data, notes: list[str]
+) -> Table | Arrays:
+    """Under differential privacy an error, which others would see, would give a rare class away."""
+    if label.task == "regression" or (known := Labels(source, settings).among(label.classes)).all():
+        return source
+    notes.append(
+        f"{source.source}: {np.sum(~known):,} row(s) are left out, since their label is not one of "
+        f"the classes ({listing(label.classes)}). Declare it, or map it in data.labels."
+    )
+    return source.take(np.flatnonzero(known))
 
 
 def drop_unlabelled(source: Table | Arrays, settings: Data, notes: list[str]) -> Table | Arrays:

@@ -77,6 +77,12 @@ class Labels:
             )
         return found
 
+    def among(self, classes: Sequence[str]) -> Array:
+        """For each row, whether its class is one of these."""
+        keys = set(map(class_key, classes))
+        spellings = [each for each, name in self.classes().items() if class_key(name) in keys]
+        return self.texts.is_in(spellings).to_numpy()
+
     def encode(self, label: Label) -> Array:
         if label.task == "regression":
             return ((self.numbers() - label.mean) / label.spread).astype(np.float32)

@@ -28,6 +28,7 @@ class Draft(msgspec.Struct, frozen=True):
     counts_classes: bool
     notes: list[str]
     thin_columns: list[str]  # measured, and filled at only one or two of three or more owners
+    noisy: list[str] | None = None  # under differential privacy, the topics that were paid for
 
     @property
     def sum_length(self) -> int:

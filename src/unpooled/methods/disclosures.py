@@ -9,8 +9,10 @@ from typing import TypeAlias
 from unpooled.data.alignment import Layout
 from unpooled.data.labels import declaration, declared_classes
 from unpooled.data.merging import Draft
+from unpooled.data.private.questions import can_name_values, who_adds_noise
 from unpooled.errors import listing
 from unpooled.methods.base import Guarantee, Method
+from unpooled.privacy.preparation import Preparation
 
 # The parties, and something that they learn.
 _Disclosure: TypeAlias = tuple[Iterable[str], str]
@@ -20,10 +22,14 @@ _FROM_OUTPUTS = "which depend on others' columns, and with the model can give th
 
 def whole_guarantee(method: Method, agreed: Draft | Layout | None) -> Guarantee:
     guarantee = method.guarantee()
-    if method.job.data.partition == "vertical":
+    draft = agreed if isinstance(agreed, Draft) else None
+    if method.preparation:
+        guarantee.trusts.extend(_outside_epsilon(method, draft))
+        found = _with_noise(method, method.preparation, draft)
+    elif method.job.data.partition == "vertical":
         found = _by_columns(method, agreed if isinstance(agreed, Layout) else None)
     else:
-        found = _by_rows(method, agreed if isinstance(agreed, Draft) else None)
+        found = _by_rows(method, draft)
     for parties, item in found:
         for name in parties:
             guarantee.reveals.setdefault(name, []).append(item)
@@ -82,6 +88,75 @@ def _by_rows(method: Method, draft: Draft | None) -> Iterator[_Disclosure]:
         yield method.owners, f"the other owner's {parts}, worked out from a sum over two"
     if draft and draft.thin_columns:
         yield everyone, thin_columns_warning(draft)
+
+
+def _outside_epsilon(method: Method, draft: Draft | None) -> Iterator[str]:
+    forms = []
+    if draft is None or draft.schema.features:
+        forms.append("column names, and how each file writes numbers and dates")
+    if draft is None or draft.schema.array_shape:
+        forms.append("the shape of an array's rows (for a sparse file, its highest column number)")
+    yield f"these are public, and outside epsilon: who the owners are; {'; '.join(forms)}"
+    yield (
+        "each owner has a row and no faulty cell, and its timing tells nothing: others see when "
+        "it answers or fails, outside epsilon"
+    )
+    if method.testers:
+        yield "each owner keeps its report to itself: its test metrics are exact, outside epsilon"
+    if method.job.data.test:
+        yield "the rows of data.test are not private: their metrics are exact, outside epsilon"
+
+
+def _with_noise(method: Method, budget: Preparation, draft: Draft | None) -> Iterator[_Disclosure]:
+    everyone, leader, data = method.parties, [method.leader], method.job.data
+    topics = _possible_topics(method, budget) if draft is None else set(draft.noisy or ())
+    paid = "paid for from epsilon"
+    if "rows" in topics:
+        serving = set(method.serving)
+        yield serving, f"row counts, each with its owner's noise, {paid}"
+        yield (name for name in everyone if name not in serving), "the total of noisy row counts"
+    if draft is None or draft.schema.features:
+        yield everyone, "column names"
+    if draft is None or draft.schema.array_shape:
+        yield everyone, "for arrays, the shape of a row"
+    seen = {
+        "central": "for each owner without noise, which it is trusted to add to their total",
+        "distributed": "as a secure sum with the owners' noise in it",
+        "local": "for each owner, with that owner's noise",
+    }[who_adds_noise(budget)]
+    columns = "the undeclared columns"
+    for found, what, result in (
+        ({"magnitudes"}, f"cells by type and magnitude in {columns}", f"the types of {columns}"),
+        ({"numbers", "dates"}, f"the values in {columns}", f"rough means and spreads of {columns}"),
+        ({"labels", "ballots"}, "the usual labels", "the classes" + " and task" * (not data.task)),
+        ({"classes"}, "the classes", "the rough number of rows in each class"),
+    ):
+        if found & topics:
+            yield leader, f"a histogram of {what}, {seen}"
+            yield everyone, f"{result}, from noisy counts {paid}"
+    for topic, what in ("values", "categories"), ("class names", "class names"):
+        if topic in topics:
+            yield everyone, f"undeclared {what} whose noisy count passes a threshold, {paid}"
+            if budget.unit == "row":
+                yield leader, f"at which owners those {what} passed"
+            else:
+                yield leader, f"each owner's commonest {what} and their shares, without noise"
+
+
+def _possible_topics(method: Method, budget: Preparation) -> set[str]:
+    """A column that the job does not mention may yet turn up in a file."""
+    data, naming = method.job.data, can_name_values(budget)
+    open_classes = data.task != "regression" and not declared_classes(data)
+    possible = {
+        "rows": budget.unit == "row",
+        "magnitudes": True,
+        "numbers": True,
+        "values": naming,
+        "labels": open_classes,
+        "class names": open_classes and naming,
+        "classes": (open_classes and naming) or method.job.training.class_weights == "balanced",
+    }
+    return {topic for topic, may in possible.items() if may}
 
 
 def _by_columns(method: Method, layout: Layout | None) -> Iterator[_Disclosure]:

@@ -1,21 +1,24 @@
 """Look at a job's data without training: what `check` and `stats` show."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from unpooled.data import cells
 from unpooled.data.agreement import schema_alone
-from unpooled.data.holding import Holding
+from unpooled.data.holding import Holding, is_personal
 from unpooled.data.labels import declaration, declared_classes
 from unpooled.data.merging import Draft
+from unpooled.data.private.agreement import declared_task
+from unpooled.data.private.questions import can_name_values
 from unpooled.data.schema import Feature
 from unpooled.data.sources import Arrays, Table
 from unpooled.data.statistics import Summary, joint_summaries, own_summaries
-from unpooled.errors import listing
+from unpooled.errors import JobError, listing
 from unpooled.methods import Method
 from unpooled.methods.disclosures import thin_columns_warning
+from unpooled.privacy.preparation import Preparation
 from unpooled.runtime.host import Host
 from unpooled.runtime.preparing import prepare, terms_of
 
@@ -28,8 +31,35 @@ class Understood:
     disclosed: str
 
 
-def understand(holding: Holding) -> Iterator[Understood]:
+def understand(holding: Holding, budget: Preparation | None = None) -> Iterator[Understood]:
     """One owner's columns as they were read, for that owner's eyes."""
+    if budget is None:
+        return _understand(holding)
+    # The notes of the exact reading are about thresholds that a private job does not use.
+    lines = _understand(holding.with_notes([]))
+    return (_with_noise(line, holding, budget) for line in lines)
+
+
+def _with_noise(line: Understood, holding: Holding, budget: Preparation) -> Understood:
+    settings, meaning = holding.settings, line.meaning.removesuffix(", left out")
+    declared = declaration(settings, line.column)
+    names = "names that pass a noisy threshold" if can_name_values(budget) else ""
+    if line.column == holding.labels.column:
+        if declared.range or declared_classes(settings):
+            return replace(line, disclosed="nothing")
+        if declared_task(settings) == "regression":
+            return replace(line, disclosed="noisy histograms")
+        return replace(line, disclosed="noisy histograms" + f", and {names}" * bool(names))
+    if line.column not in holding.feature_names() or declared.range or declared.categories:
+        return line
+    if is_personal(line.column) and not declared.type:
+        return replace(line, meaning=f"{meaning}, left out", disclosed="no values")
+    if meaning.startswith(("number", "date")) or not names:
+        return replace(line, meaning=meaning, disclosed="noisy histograms")
+    return replace(line, meaning=meaning, disclosed=f"noisy counts, and {names}")
+
+
+def _understand(holding: Holding) -> Iterator[Understood]:
     source, settings = holding.source, holding.settings
     survey = holding.survey()
     if isinstance(source, Arrays):
@@ -85,6 +115,15 @@ def shown_value(kind: str, value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def require_exact_figures(method: Method) -> None:
+    if method.preparation:
+        raise JobError(
+            f"`stats` opens exact counts, means and histograms, which the epsilon of this "
+            f"{method.entry.name} job would not cover. If the owners accept that disclosure, run "
+            "it on a copy of the job with no privacy.epsilon and a method such as secagg."
+        )
+
+
 def summarise(
     method: Method, engine: Host, holdings: Mapping[str, Holding], notes: list[str]
 ) -> tuple[int, list[Summary]]:
@@ -93,6 +132,7 @@ def summarise(
     In a vertical job a column is one owner's, so its figures are worked out there. Only what
     matching discloses is sent.
     """
+    require_exact_figures(method)
     prepared = prepare(method, engine, holdings)
     notes += prepared.notes
     if prepared.layout:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,14 +12,18 @@ from unpooled.data.agreement import Agreed, Terms, agree
 from unpooled.data.alignment import Layout, align
 from unpooled.data.encoding import encode_examples, encode_features
 from unpooled.data.examples import Examples
-from unpooled.data.holding import Holding, drop_unlabelled
+from unpooled.data.holding import Holding, drop_other_classes, drop_unlabelled
 from unpooled.data.merging import Draft
+from unpooled.data.private.agreement import agree_privately, require_readable
 from unpooled.data.reading import read_for, settled
 from unpooled.data.schema import Schema
 from unpooled.data.sources import Arrays, Table, notes_on
 from unpooled.errors import DataError
 from unpooled.job import Data
 from unpooled.methods import Engine, Method
+from unpooled.methods.private import Private
+from unpooled.net import Party
+from unpooled.privacy.ledger import Account
 from unpooled.runtime.host import Host
 
 _OWNERS_HEARD = 20  # in a crowd, the notes of the first few stand for all
@@ -41,6 +46,11 @@ class Prepared:
     @property
     def layout(self) -> Layout | None:
         return self.agreed if isinstance(self.agreed, Layout) else None
+
+    @property
+    def is_private(self) -> bool:
+        """Whether `rows` and `total_rows` are public counts rather than true ones."""
+        return isinstance(self.agreed, Draft) and self.agreed.noisy is not None
 
     @property
     def notes(self) -> list[str]:
@@ -80,6 +90,9 @@ def terms_of(method: Method, absent: Collection[str] = ()) -> Terms:
 def prepare(
     method: Method, engine: Host, holdings: Mapping[str, Holding], earlier: Agreed | None = None
 ) -> Prepared:
+    if method.preparation:
+        for own in holdings.values():
+            require_readable(own)
     engine.assemble(holdings)
     if method.job.data.partition == "horizontal":
         prepared = _by_rows(method, engine, holdings, earlier)
@@ -87,9 +100,13 @@ def prepare(
         prepared = _by_columns(method, engine, holdings)
     for owner, own in prepared.holdings.items():
         schema = prepared.own_schemas[owner]
-        prepared.examples[owner] = _encode(own, own.source, schema, own.settings)
-        if own.test:
-            prepared.tests[owner] = _encode(own, own.test, schema, settled(own.settings, schema))
+        source, test = own.source, own.test
+        if prepared.is_private:
+            source = drop_other_classes(source, schema.label, own.settings, own.notes)
+            test = test and drop_other_classes(test, schema.label, own.settings, own.notes)
+        prepared.examples[owner] = _encode(own, source, schema, own.settings)
+        if test:
+            prepared.tests[owner] = _encode(own, test, schema, settled(own.settings, schema))
     return prepared
 
 
@@ -97,6 +114,8 @@ def read_test(source: Any, prepared: Prepared, settings: Data, notes: list[str])
     def encode(rows: Table | Arrays, settings: Data) -> Examples:
         found = notes_on(rows)
         labelled = drop_unlabelled(rows, settings, found)
+        if prepared.is_private:
+            labelled = drop_other_classes(labelled, prepared.schema.label, settings, found)
         if not len(labelled):
             raise DataError(f"{rows.source} has no labelled rows to test on.")
         examples = encode_examples(labelled, prepared.schema, settings, found)
@@ -110,7 +129,15 @@ def _by_rows(
     method: Method, engine: Host, holdings: Mapping[str, Holding], earlier: Agreed | None
 ) -> Prepared:
     terms = terms_of(method, engine.absent)
-    results = engine.run(lambda party: agree(party, terms, holdings.get(party.name), earlier))
+
+    def take_part(party: Party) -> Agreed:
+        holding = holdings.get(party.name)
+        if method.preparation:
+            charge = partial(_charge, method, engine, party.name)
+            return agree_privately(party, terms, method.preparation, holding, earlier, charge)
+        return agree(party, terms, holding, earlier)
+
+    results = engine.run(take_part)
     agreed = results[engine.hosted[0]]
     shape = agreed.schema.input_shape
     return Prepared(
@@ -123,6 +150,13 @@ def _by_rows(
         {owner: results[owner].schema for owner in holdings},
         agreed.draft,
     )
+
+
+def _charge(method: Method, engine: Host, owner: str) -> None:
+    """If a leader has lost what was agreed and asks again, a site pays again."""
+    if isinstance(method, Private) and engine.mode == "site":
+        account = Account(*engine.ledger(owner), method.budget)
+        account.charge_preparation(method.preparing, again=True)
 
 
 def _by_columns(method: Method, engine: Engine, holdings: Mapping[str, Holding]) -> Prepared:

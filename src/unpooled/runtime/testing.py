@@ -40,8 +40,8 @@ def score_at_owners(
         )
         return scoring.tally(label, outputs, rows.labels())
 
-    if not method.sums_tests:
-        # Too few owners test for a sum to hide them, so each keeps its result.
+    if method.preparation or not method.sums_tests:
+        # A sum would be outside the privacy budget, or too small to hide its owners.
         tallies = [own_tally(owner) for owner in prepared.tests]
         return scoring.from_tally(label, np.sum(tallies, axis=0)) if tallies else {}
     terms = replace(terms_of(method), owners=method.testers, graph=method.graph_for_testers())
