@@ -53,6 +53,7 @@ class Survey(msgspec.Struct, frozen=True):
     array_shape: tuple[int, ...] = ()
     sparse: bool = False
     looks_continuous: bool = False  # the label; said only if the job leaves the task open
+    plain_text: bool = False  # said only in a private job, which then need not find the classes
 
 
 class Vocabulary(msgspec.Struct, frozen=True):

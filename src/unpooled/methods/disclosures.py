@@ -101,8 +101,8 @@ def _outside_epsilon(method: Method, draft: Draft | None) -> Iterator[str]:
         "each owner has a row and no faulty cell, and its timing tells nothing: others see when "
         "it answers or fails, outside epsilon"
     )
-    if method.testers:
-        yield "each owner keeps its report to itself: its test metrics are exact, outside epsilon"
+    exact = "notes and test metrics" if method.testers else "notes"
+    yield f"each owner keeps its report to itself: its {exact} are exact, outside epsilon"
     if method.job.data.test:
         yield "the rows of data.test are not private: their metrics are exact, outside epsilon"
 

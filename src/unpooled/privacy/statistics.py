@@ -12,7 +12,6 @@ from statistics import NormalDist
 import numpy as np
 
 from unpooled.net import Array
-from unpooled.privacy.noise import discrete_gaussian
 from unpooled.privacy.preparation import Preparation
 
 ONE = 1 << 12
@@ -39,6 +38,8 @@ def bounded(counts: Array, budget: Preparation) -> Array:
 
 
 def with_noise(counts: Array, sigma: float) -> Array:
+    from unpooled.privacy.noise import discrete_gaussian  # its kernels take a second to load
+
     noisy: Array = counts + discrete_gaussian(sigma, len(counts))
     return noisy
 

@@ -13,11 +13,12 @@ from unpooled.data.merging import Draft
 from unpooled.data.private.answering import answer
 from unpooled.data.private.asking import Poll
 from unpooled.data.private.settling import Settling
-from unpooled.data.schema import Feature
+from unpooled.data.schema import Feature, Label
 from unpooled.data.sources import Arrays
+from unpooled.data.text import TextHolding
 from unpooled.errors import BadMessage, DataError
 from unpooled.job import Data
-from unpooled.job.tables import Task
+from unpooled.job.tables import BYTE_CLASSES, Task
 from unpooled.net import Party, lead_and_follow
 from unpooled.privacy.preparation import Preparation
 
@@ -63,7 +64,7 @@ def outline(holding: Holding) -> Survey:
     """A survey that no row affects: the header, or the shape of a row."""
     source, settings = holding.source, holding.settings
     if isinstance(source, Arrays):
-        return Survey(0, {}, [], *form_of(source))
+        return Survey(0, {}, [], *form_of(source), plain_text=isinstance(holding, TextHolding))
     columns: dict[str, SeenKind] = {
         name: declaration(settings, name).type or "number" for name in holding.feature_names()
     }
@@ -79,6 +80,9 @@ def _declared_draft(outlines: Mapping[str, Survey], terms: Terms) -> Draft:
         scales_array_labels=terms.scales_array_labels,
     )
     merging.check_names(outlines, terms.settings)
+    if all(each.plain_text for each in outlines.values()):
+        schema = replace(draft.schema, label=Label("classification", BYTE_CLASSES))
+        draft = replace(draft, schema=schema, open_classes=False)
     return replace(draft, thin_columns=[])
 
 
@@ -94,8 +98,9 @@ def _lead(
 
     def settle() -> Draft:
         try:
-            task_is_open = declared_task(terms.settings) is None
-            draft = Settling(poll, _declared_draft(outlines, terms), task_is_open).settle()
+            draft = _declared_draft(outlines, terms)
+            task_is_open = draft.open_classes and declared_task(terms.settings) is None
+            draft = Settling(poll, draft, task_is_open).settle()
         except DataError:
             poll.close()
             raise
