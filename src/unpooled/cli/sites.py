@@ -103,15 +103,19 @@ def _train(post: Post, out: Path, transcript: Path | None, resume: bool) -> None
     from unpooled.methods.disclosures import whole_guarantee
     from unpooled.runtime.folder import RunFolder, TranscriptFolder
     from unpooled.runtime.site.session import Site
+    from unpooled.runtime.site.spending import spending_of
 
     allow_own_files(post)
     folder = RunFolder(out, resume)
+    spending = spending_of(post, out)
     if transcript and not resume:
         TranscriptFolder(transcript, [post.name])
     introduce(post)
     say_guarantee(post.method, whole_guarantee(post.method, None))
+    if spending:
+        say(spending.describe())
     with watching(post.method.entry.name) as listener:
-        site = Site(post, "train", listener, out / "audit.jsonl", transcript)
+        site = Site(post, "train", listener, out / "audit.jsonl", transcript, spending=spending)
         with site.session():
             from unpooled.runtime.conduct import conduct
             from unpooled.runtime.owners import Inputs

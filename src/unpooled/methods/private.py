@@ -75,7 +75,7 @@ class Private(Federated):
         super().__init__(job)
         self.budget = Budget(self.epsilon, self.delta, self.unit, name)
         self.preparation = Preparation(
-            self.preparation_share * accounting.rho_for(self.epsilon, self.delta * 3 / 4),
+            self._preparation_share() * accounting.rho_for(self.epsilon, self.delta * 3 / 4),
             self.delta / 4,
             self.unit,
             self.neighbours,
@@ -93,6 +93,9 @@ class Private(Federated):
 
     def _owners_needed(self) -> int:
         return _CROWD if self.unit == "party" else 1
+
+    def _preparation_share(self) -> float:
+        return self.preparation_share
 
     @property
     def preparing(self) -> Concentrated:
@@ -124,6 +127,8 @@ class Private(Federated):
     def train(self, engine: Engine, task: Task) -> Outcome:
         self._check_module(task.module)
         self._accounts.clear()
+        for owner in task.examples:  # even one that is never called has put its budget at stake
+            self.account(engine, owner, "owner")
         outcome = super().train(engine, task)
         if (self.leader, "coordinator") in self._accounts:
             self._spent = max(account.spent() for account in self._accounts.values())

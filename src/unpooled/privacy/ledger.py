@@ -34,11 +34,12 @@ class Budget(msgspec.Struct, frozen=True):
     method: str
 
 
-class Spending(msgspec.Struct):
+class Record(msgspec.Struct):
     budget: Budget
     preparation: tuple[Release, ...] = ()
     coordinator: tuple[Release, ...] = ()
     owner: tuple[Release, ...] = ()
+    begun: int = 0  # the last round that the coordinator has begun
 
 
 @dataclass(frozen=True)
@@ -50,34 +51,34 @@ class Limit:
 
 
 class Ledger:
-    """Spending by run. Without a path it lasts as long as the object."""
+    """Records by run. Without a path it lasts as long as the object."""
 
     def __init__(self, path: Path | None = None, limit: Limit | None = None) -> None:
         self.path, self.limit = path and path.resolve(), limit or Limit()
-        self._runs: dict[str, Spending] = {}
+        self._runs: dict[str, Record] = {}
         self._turn = threading.Lock()
 
-    def runs(self) -> dict[str, Spending]:
+    def runs(self) -> dict[str, Record]:
         if self.path is None:
             return self._runs
         if not self.path.exists():
             return {}
         try:
-            return msgspec.convert(read_json(self.path).get("runs"), dict[str, Spending])
+            return msgspec.convert(read_json(self.path).get("runs"), dict[str, Record])
         except msgspec.ValidationError as error:
             raise DataError(
                 f"The privacy ledger {self.path} is damaged: {error}. Restore it from a copy."
             ) from error
 
-    def total(self) -> tuple[float, float]:
-        """The epsilon and delta of all runs."""
-        return _added([each.budget for each in self.runs().values()])
+    def total(self, but: str = "") -> tuple[float, float]:
+        """The epsilon and delta of all runs, or of all but one."""
+        budgets = [each.budget for name, each in self.runs().items() if name != but]
+        return math.fsum(b.epsilon for b in budgets), math.fsum(b.delta for b in budgets)
 
     def check_room(self, run: str, budget: Budget) -> None:
-        others = [each.budget for name, each in self.runs().items() if name != run]
         limits = self.limit.epsilon, self.limit.delta
         for key, most, used, asked in zip(
-            ("epsilon", "delta"), limits, _added(others), _added([budget])
+            ("epsilon", "delta"), limits, self.total(but=run), (budget.epsilon, budget.delta)
         ):
             if most is not None and used + asked > most * (1 + 1e-12):
                 raise Refusal(
@@ -87,20 +88,20 @@ class Ledger:
                 )
 
     @contextmanager
-    def changing(self, run: str, budget: Budget) -> Iterator[Spending]:
+    def changing(self, run: str, budget: Budget) -> Iterator[Record]:
         """A run's record, which no other process can change meanwhile. It is on disk on exit."""
         with self._turn, self._locked():
             runs = dict(self.runs())
             if run not in runs:
                 self.check_room(run, budget)
-            spending = runs.setdefault(run, Spending(budget))
-            if spending.budget != budget:
+            record = runs.setdefault(run, Record(budget))
+            if record.budget != budget:
                 raise JobError(
-                    f"This run began as {spending.budget.method} with epsilon "
-                    f"{spending.budget.epsilon:g} and delta {spending.budget.delta:g} for each "
-                    f"{spending.budget.unit}. Keep those, or start a run in a new folder."
+                    f"This run began as {record.budget.method} with epsilon "
+                    f"{record.budget.epsilon:g} and delta {record.budget.delta:g} for each "
+                    f"{record.budget.unit}. Keep those, or start a run in a new folder."
                 )
-            yield spending
+            yield record
             self._runs = runs
             if self.path:
                 write_json(self.path, {"runs": msgspec.to_builtins(runs)}, private=True)
@@ -138,42 +139,48 @@ class Account:
 
     def spent(self) -> float:
         """The epsilon so far, at the budget's delta."""
-        return self._cost(self._spending())
+        return self._cost(self._record())
 
     def affords(self, *releases: Release) -> bool:
-        return self._cost(self._spending(), *releases) <= self.budget.epsilon
+        return self._cost(self._record(), *releases) <= self.budget.epsilon
 
     def charge(self, *releases: Release) -> None:
         """To be called before they leave. It raises if they do not fit."""
-        with self.ledger.changing(self.run, self.budget) as spending:
-            self._require_room(spending, *releases)
-            setattr(spending, self.side, merged([*getattr(spending, self.side), *releases]))
+        with self.ledger.changing(self.run, self.budget) as record:
+            self._require_room(record, *releases)
+            setattr(record, self.side, merged([*getattr(record, self.side), *releases]))
+
+    def begin_round(self, number: int, release: Release, *, free: bool = False) -> bool:
+        """At the coordinator: charge a round if it fits. A repeated round is never free."""
+        with self.ledger.changing(self.run, self.budget) as record:
+            if not free or number <= record.begun:
+                if self._cost(record, release) > self.budget.epsilon:
+                    return False
+                record.coordinator = merged([*record.coordinator, release])
+            record.begun = max(number, record.begun)
+        return True
 
     def charge_preparation(self, release: Concentrated, *, again: bool) -> None:
         """It counts for both sides. Unless it is made `again`, it is charged once in a run."""
-        with self.ledger.changing(self.run, self.budget) as spending:
-            if again or not spending.preparation:
-                self._require_room(spending, release)
-                spending.preparation = merged([*spending.preparation, release])
+        with self.ledger.changing(self.run, self.budget) as record:
+            if again or not record.preparation:
+                self._require_room(record, release)
+                record.preparation = merged([*record.preparation, release])
 
-    def _spending(self) -> Spending:
-        return self.ledger.runs().get(self.run) or Spending(self.budget)
+    def _record(self) -> Record:
+        return self.ledger.runs().get(self.run) or Record(self.budget)
 
-    def _cost(self, spending: Spending, *more: Release) -> float:
-        releases = [*spending.preparation, *getattr(spending, self.side), *more]
+    def _cost(self, record: Record, *more: Release) -> float:
+        releases = [*record.preparation, *getattr(record, self.side), *more]
         return epsilon_of(releases, self.budget.delta)
 
-    def _require_room(self, spending: Spending, *releases: Release) -> None:
-        if self._cost(spending, *releases) > self.budget.epsilon:
+    def _require_room(self, record: Record, *releases: Release) -> None:
+        if self._cost(record, *releases) > self.budget.epsilon:
             raise Refusal(
                 f"Another release would take this run beyond epsilon {self.budget.epsilon:g} and "
                 f"delta {self.budget.delta:g}, so it was not made. Its budget is spent; a run in "
                 "a new folder has a new one."
             )
-
-
-def _added(budgets: list[Budget]) -> tuple[float, float]:
-    return math.fsum(b.epsilon for b in budgets), math.fsum(b.delta for b in budgets)
 
 
 def _flush_folder(folder: Path) -> None:

@@ -5,15 +5,15 @@ import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from unpooled.errors import JobError, Refusal, listing
 from unpooled.job import Section, validate
 from unpooled.job.loading import read_toml
-from unpooled.job.tables import Count, JobPath, Names, Positive
-from unpooled.methods import Method
+from unpooled.job.tables import Count, JobPath, Names, Positive, Share
+from unpooled.methods import Guarantee, Method
 
 if TYPE_CHECKING:
     from unpooled.data.holding import Holding
@@ -50,6 +50,11 @@ class Policy(Section):
     min_rare: Count | None = None
     min_rows: Count | None = None
     max_epsilon: Positive | None = None
+    max_delta: Share | None = None
+    units: list[Literal["party", "row"]] | None = None
+    total_epsilon: Positive | None = None  # over all the runs in the ledger
+    total_delta: Share | None = None
+    ledger: JobPath | None = None
     max_queries: Annotated[int, Field(ge=0)] | None = None
 
     @model_validator(mode="after")
@@ -78,12 +83,7 @@ class Policy(Section):
             raise _refusal(
                 "max_owners", f"the job has {owners} owners, more than {self.max_owners}"
             )
-        epsilon = method.guarantee().epsilon
-        if self.max_epsilon and (epsilon is None or epsilon > self.max_epsilon):
-            spent = "no differential privacy" if epsilon is None else f"epsilon {epsilon:g}"
-            raise _refusal(
-                "max_epsilon", f"the job gives {spent}, and {self.max_epsilon:g} is the most"
-            )
+        self._check_budget(method.guarantee())
 
     def check_recipients(self, names: Iterable[str]) -> None:
         """Enough predictions give the model away, so an asker counts as a recipient."""
@@ -127,6 +127,16 @@ class Policy(Section):
                 f"{asked:,} rows are asked for, {answered:,} have been answered, and the limit is "
                 f"{self.max_queries:,}",
             )
+
+    def _check_budget(self, guarantee: Guarantee) -> None:
+        """What earlier runs have taken from the totals is the ledger's to check."""
+        for key in "max_epsilon", "max_delta", "total_epsilon", "total_delta":
+            what = key.partition("_")[2]
+            most, asked = getattr(self, key), getattr(guarantee, what)
+            if most is not None and (asked is None or asked > most):
+                given = "no differential privacy" if asked is None else f"{what} {asked:g}"
+                raise _refusal(key, f"the job gives {given}, and {most:g} is the most")
+        _among("units", "the privacy unit", [guarantee.unit or "none"], self.units)
 
     def _check_peers(self, method: Method, name: str, fingerprints: Mapping[str, str]) -> None:
         # Who may collude with whom rests on organisations, which the job's author writes.

@@ -16,6 +16,7 @@ from unpooled.net.signing import Credentials
 from unpooled.net.site import identity
 from unpooled.net.site.routes import plan_routes
 from unpooled.net.site.switchboard import Directory
+from unpooled.privacy.ledger import Ledger, Limit
 from unpooled.runtime.site.policy import Policy, load_policy
 
 
@@ -38,6 +39,13 @@ class Post:
     def credentials(self) -> Credentials:
         own = cache(lambda: load_pem_private_key(self.key.read_bytes(), password=None))
         return Credentials(own, cache(lambda party: self.certificates[party].public_key()))
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """By default it is beside the key, which outlasts every run."""
+        policy = self.policy or Policy()
+        path = policy.ledger or self.key.with_name(f"{self.key.stem}.ledger.json")
+        return Ledger(path, Limit(policy.total_epsilon, policy.total_delta))
 
     @property
     def terms(self) -> dict[str, str]:

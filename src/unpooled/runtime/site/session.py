@@ -9,17 +9,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unpooled.errors import Diverged, Error, PartyError, PeerGone, listing
+from unpooled.errors import Diverged, Error, JobError, PartyError, PeerGone, listing
 from unpooled.job.terms import digest
 from unpooled.methods.base import Private, Public, Result
 from unpooled.net import Party
 from unpooled.net.site.control import PROTOCOL_VERSION, Hello
 from unpooled.net.site.links import SiteLinks
+from unpooled.privacy.ledger import Ledger
 from unpooled.runtime.host import Host
 from unpooled.runtime.listener import Listener
 from unpooled.runtime.site.audit import Audit
 from unpooled.runtime.site.post import Post
 from unpooled.runtime.site.queries import Queries
+from unpooled.runtime.site.spending import Spending
 
 if TYPE_CHECKING:
     from unpooled.data.agreement import Agreed
@@ -41,11 +43,12 @@ class Site(Host):
         audit: Path | None = None,
         transcripts: Path | None = None,
         parties: Sequence[str] = (),
+        spending: Spending | None = None,
     ) -> None:
         """It starts to connect at once, so that peers are found while the data loads."""
         super().__init__([post.name], transcripts)
         self.post, self.name, self.listener = post, post.name, listener
-        method = post.method
+        self._spending, method = spending, post.method
         self._parties, self._leader = parties or method.parties, method.leader
         self._wait = method.job.network.wait or method.job.network.timeout
         self._audit, self._events, self._interrupted = Audit(audit), Counter[str](), False
@@ -97,6 +100,8 @@ class Site(Host):
         if self.absent:
             self.listener.warn(f"Going on without {listing(self.absent)}, who may still join.")
         self.stage = "agreeing on the data"
+        if self._spending:
+            self._spending.begin()
         if method.job.data.partition == "vertical":
             # Owners of columns speak first, so they wait to hear that the leader has met everyone.
             self.confirm("job", "")
@@ -140,6 +145,11 @@ class Site(Host):
         if self.post.policy:
             self.post.policy.check_recipients([asker])
         Queries(run, self.post.policy).charge(rows)
+
+    def ledger(self, party: str) -> tuple[Ledger, str]:
+        if self._spending is None:
+            raise JobError("Only `unpooled party` can spend from a site's privacy budget.")
+        return self.post.ledger, self._spending.name
 
     def record(self, opened: str) -> None:
         self._audit.log("opened", what=opened)
