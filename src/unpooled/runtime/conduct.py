@@ -20,6 +20,7 @@ from unpooled.methods.disclosures import thin_columns_warning, whole_guarantee
 from unpooled.models.metrics import Metrics, measure
 from unpooled.models.trained import Trained, outputs_of
 from unpooled.net import Party, Progress
+from unpooled.runtime.allocator import old_objects_spared
 from unpooled.runtime.cluster import ray_pool
 from unpooled.runtime.folder import RunFolder, TranscriptFolder
 from unpooled.runtime.host import Host
@@ -132,7 +133,8 @@ class _Run:
             engine.record(f"in the course of this run: {item}")
         engine.stage = "training, at its first step"
         try:
-            outcome = self.method.train(self.engine, task)
+            with old_objects_spared():
+                outcome = self.method.train(self.engine, task)
             self.steps = outcome.steps
             model = self._save(task, outcome)
             engine.record(f"the final model, to {listing(self.method.recipients, 100) or 'nobody'}")
