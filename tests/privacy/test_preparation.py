@@ -30,7 +30,7 @@ from unpooled.runtime.owners import Inputs, read_holdings
 from unpooled.runtime.preparing import prepare, terms_of
 from unpooled.runtime.rehearsal import Rehearsal
 
-from support import customers, cut, messages_in, play, write_job
+from support import customers, cut, messages_in, play, report_of, write_job
 
 ROWS = Preparation(0.1, 1e-9, "row", "add or remove", "local")
 PARTIES = Preparation(0.1, 1e-9, "party", "add or remove", "central")
@@ -289,7 +289,7 @@ def test_a_trusted_leader_names_no_category_of_a_single_party(tmp_path):
     run = agree_on(write_job(tmp_path, owners, servers=["hub"]), replace(PARTIES, rho=2.0))
     assert run.schema.features[0].categories == ("blue", "green", "red")
     assert run.schema.label.classes == ("no", "yes")
-    assert run.examples["o7"].rows == 0
+    assert run.examples["o7"].x.tolist() == [[0, 0, 0]]
 
 
 def test_plain_text_needs_no_search_for_its_classes(tmp_path):
@@ -330,3 +330,27 @@ def test_one_more_row_moves_no_other_into_or_out_of_the_holdout(tmp_path):
     assert len(set(before)) == 14
     for added in "3,1\n", "99,0\n":
         assert held([added, *lines]) in (before, sorted([added, *before]))
+
+
+def test_a_private_job_runs_with_nothing_declared_and_says_what_it_released(tmp_path, cli):
+    frame = customers(2400).with_columns(pl.col("y").replace({"yes": "ill", "no": "well"}))
+    tables = {"privacy": {"epsilon": 8}, "training": {"rounds": 10}, "data": {"holdout": 0.2}}
+    job = write_job(tmp_path, cut(frame, 3), method="dp-fedavg", servers=["hub"], **tables)
+    cli("run", job, "--out", tmp_path / "run", "--transcript", tmp_path / "seen")
+    report = report_of(tmp_path / "run")
+    assert report["metrics"]["auc"] > 0.85
+    assert not [step for step, _ in sent_by("o0", tmp_path / "seen") if "test" in step]
+    assert "who the owners are; column names" in str(report["guarantee"]["trusts"])
+    for said in str(report["guarantee"]["reveals"]), cli("check", job):
+        assert "class names whose noisy count passes a threshold" in said
+        assert "variance" not in said
+    assert "would not cover" in cli("stats", job, status=2)
+
+
+@pytest.mark.parametrize("unit", ["row", "party"])
+def test_an_owner_with_only_unknown_classes_shows_no_error(tmp_path, cli, unit):
+    owners = cut(customers(90), 3) | {"odd": customers(5).with_columns(y=pl.lit("leprosy"))}
+    tables = {"privacy": {"epsilon": 8, "unit": unit}, "training": {"rounds": 2}}
+    job = write_job(tmp_path, owners, method="dp-fedavg", data={"columns": DECLARED}, **tables)
+    assert "5 row(s) are left out" in cli("run", job, "--out", tmp_path / "run")
+    assert report_of(tmp_path / "run")["dropped"] == []

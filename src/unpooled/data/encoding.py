@@ -93,11 +93,12 @@ def _standardise(
 ) -> None:
     values = measurements(table, feature, settings)
     if feature.limits:
-        if outside := np.sum((values < feature.limits[0]) | (values > feature.limits[1])):
-            limits = "declared range" if declaration(settings, feature.name).range else "limits"
+        outside = np.sum((values < feature.limits[0]) | (values > feature.limits[1]))
+        # Limits that a private job has learnt are meant to cut off the tails.
+        if outside and declaration(settings, feature.name).range:
             notes.append(
                 f"{table.source}: {outside:,} value(s) of column {quoted(feature.name)} are "
-                f"outside its {limits}, and are clipped to it."
+                "outside its declared range, and are clipped to it."
             )
         values = np.clip(values, *feature.limits)
     if feature.spread:

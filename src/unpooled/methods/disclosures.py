@@ -96,7 +96,8 @@ def _outside_epsilon(method: Method, draft: Draft | None) -> Iterator[str]:
         forms.append("column names, and how each file writes numbers and dates")
     if draft is None or draft.schema.array_shape:
         forms.append("the shape of an array's rows (for a sparse file, its highest column number)")
-    yield f"these are public, and outside epsilon: who the owners are; {'; '.join(forms)}"
+    public = ["the job, with all that it declares", "who the owners are", *forms]
+    yield f"these are public, and outside epsilon: {'; '.join(public)}"
     yield (
         "each owner has a row and no faulty cell, and its timing tells nothing: others see when "
         "it answers or fails, outside epsilon"

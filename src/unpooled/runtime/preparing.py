@@ -7,6 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from unpooled.data import cells
 from unpooled.data.agreement import Agreed, Terms, agree
 from unpooled.data.alignment import Layout, align
@@ -105,6 +107,8 @@ def prepare(
             source = drop_other_classes(source, schema.label, own.settings, own.notes)
             test = test and drop_other_classes(test, schema.label, own.settings, own.notes)
         prepared.examples[owner] = _encode(own, source, schema, own.settings)
+        if not len(source) and method.preparation and method.preparation.unit == "party":
+            prepared.examples[owner] = _blank_row(prepared.examples[owner])
         if test:
             prepared.tests[owner] = _encode(own, test, schema, settled(own.settings, schema))
     return prepared
@@ -150,6 +154,11 @@ def _by_rows(
         {owner: results[owner].schema for owner in holdings},
         agreed.draft,
     )
+
+
+def _blank_row(like: Examples) -> Examples:
+    """A party with no usable row must not stand out, and its noise covers whatever it trains on."""
+    return Examples(np.zeros((1, *like.x.shape[1:]), like.x.dtype), np.zeros(1, np.int64))
 
 
 def _charge(method: Method, engine: Host, owner: str) -> None:

@@ -12,7 +12,7 @@ from unpooled.net import Array
 CERTAIN, _LIKELY = 6.0, 1.5
 _EVIDENT = 4.5  # for the fullest stretch of a histogram, which is seldom empty
 _TAIL = 0.005
-_CLIPPED_AT = 5  # spreads from the mean
+CLIPPED_AT = 5  # spreads from the mean
 
 Grid = tuple[float, float, int]
 
@@ -44,7 +44,7 @@ class Scale:
 
     @property
     def limits(self) -> tuple[float, float]:
-        return self.mean - _CLIPPED_AT * self.spread, self.mean + _CLIPPED_AT * self.spread
+        return self.mean - CLIPPED_AT * self.spread, self.mean + CLIPPED_AT * self.spread
 
 
 def first_grid(magnitudes: Histogram) -> Grid | None:

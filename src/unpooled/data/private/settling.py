@@ -17,7 +17,15 @@ from unpooled.data.merging import Draft
 from unpooled.data.private import classes
 from unpooled.data.private.asking import Answers, Poll
 from unpooled.data.private.questions import DATE, TEXT, ZERO, Question, can_name_values
-from unpooled.data.private.scales import CERTAIN, Grid, Histogram, Scale, first_grid, scale_on
+from unpooled.data.private.scales import (
+    CERTAIN,
+    CLIPPED_AT,
+    Grid,
+    Histogram,
+    Scale,
+    first_grid,
+    scale_on,
+)
 from unpooled.data.schema import Feature, Kind
 from unpooled.data.sources import quoted
 from unpooled.errors import DataError, listing
@@ -29,8 +37,8 @@ _FINER_GRIDS = 3
 _CALENDAR: Grid = (-25_567.0, 47_482.0, 41)  # the years 1900 to 2100, in days from 1970
 _HOW = (
     "Declare in [data.columns] each number's `range` and each other column's `categories`, the "
-    "label's too (`unpooled init` drafts these), or list a column in data.ignore. More rows, more "
-    "owners or a larger privacy.epsilon would also help."
+    "label's too (`unpooled init` drafts the categories), or list a column in data.ignore. More "
+    "rows, more owners or a larger privacy.epsilon would also help."
 )
 
 
@@ -222,6 +230,11 @@ class Settling:
             "it, declare its type."
             for name in self.personal
         ]
+        if used & self.scales.keys():
+            self.notes.append(
+                "Columns with no declared `range` are scaled by noisy estimates, and clipped at "
+                f"{CLIPPED_AT} spreads from their mean."
+            )
         if lost:
             self.notes.append(
                 f"Left out, since only noise was seen: {listing(map(quoted, lost), 30)}. "
