@@ -37,8 +37,12 @@ def _default_rate(training: Training, task: Task) -> float:
     single_layer = architecture.kind not in ("torch", "lenet") and not architecture.hidden
     if training.optimizer == "adam":
         return 0.01 if single_layer or architecture.text else 0.001
-    # Each standardised column adds at most 1 to the curvature, which bounds a stable rate.
-    if architecture.objective.loss == "squared":
+    if architecture.text:
+        rate = 4.0  # its loss is a mean over many bytes, whose gradients are small
+    elif architecture.kind == "lstm":
+        rate = 0.1 if architecture.objective.loss == "squared" else 0.3
+    elif architecture.objective.loss == "squared":
+        # Each standardised column adds at most 1 to the curvature, which bounds a stable rate.
         rate = (
             min(0.05, 0.7 / task.columns)
             if single_layer
@@ -46,8 +50,6 @@ def _default_rate(training: Training, task: Task) -> float:
         )
     elif architecture.objective.loss == "hinge":
         rate = 0.05
-    elif architecture.kind == "lstm":
-        rate = 4.0 if architecture.text else 0.3  # a row of text averages many small gradients
     else:
         rate = 0.3 if single_layer else 0.1
     return float(rate * (1 - (training.momentum or 0)))

@@ -72,7 +72,8 @@ class GeneralTraining(LocalTraining):
         load_flat(bench.module, request.weights)
         bench.seed(np.random.SeedSequence([schedule.seed, *request.order]))
         step = _stepper(bench.trained, schedule, request.rate)
-        losses, sizes = [], []
+        losses: list[Tensor] = []
+        sizes: list[int] = []
         for epoch in range(schedule.epochs):
             batches = self.batches(schedule, examples.rows, *request.order, epoch)
             sizes += map(len, batches)
