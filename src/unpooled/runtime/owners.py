@@ -119,6 +119,8 @@ def _holding(
     job: Job, owner: str, source: _Source, test: _Source | None, settings: Data
 ) -> Holding:
     if isinstance(source, Text) and isinstance(test, Text | None):
+        if job.training.class_weights:
+            raise JobError("training.class_weights is not for plain text. Remove it.")
         return TextHolding(owner, source, settings, test)
     if isinstance(source, Text) or isinstance(test, Text):
         raise DataError(f"The data and the test of '{owner}' must both be plain text, or neither.")
