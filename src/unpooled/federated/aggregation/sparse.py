@@ -1,4 +1,4 @@
-"""In the clear, and zeros do not travel: a bit for each place, then the values that are not zero."""
+"""In the clear, and zeros do not travel: a bit for each place, then the other values."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

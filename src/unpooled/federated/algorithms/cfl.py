@@ -19,6 +19,7 @@ from unpooled.net import Array
 _CANCELLED = 0.4  # the mean update's norm, as a share of the members' root mean square
 _STANDARD_ERRORS = 2.0  # a side's gradients, against what sampling its rows would explain
 _ROWS_TO_MEASURE, _PARTS = 512, 16  # with more rows, differences too slight to matter would count
+_ROUNDS_OF_PULLING = 5  # when a step overshoots, all owners pull hard for a round or two
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,9 @@ class Cfl(FedAvg):
             "weights": self.setting.initial[None],  # a row for each cluster
             "born": np.zeros(1, np.int64),
             "cluster": np.zeros(owners, np.int64),
-            # Each owner's last update in its present cluster, and its rows if it has sent one.
-            "latest": np.zeros((owners, self.update_length(1, 0)), np.float32),
+            # Each owner's last update and pulls, and its rows if its present cluster has heard it.
+            "latest": np.zeros((owners, len(self.setting.initial)), np.float32),
+            "pulls": np.full((owners, _ROUNDS_OF_PULLING), np.inf),
             "rows": np.zeros(owners),
         }
 
@@ -76,11 +78,13 @@ class Cfl(FedAvg):
     def apply(self, state: State, round: Round, gathered: Gathered) -> State:
         state = {name: each.copy() for name, each in state.items()}
         places = np.array([self.setting.places[owner] for owner in gathered.arrived])
-        state["latest"][places], state["rows"][places] = gathered.each, list(gathered.rows.values())
+        for place, vector, rows in zip(places, gathered.each, gathered.rows.values()):
+            state["latest"][place], state["rows"][place] = vector[:-1], rows
+            state["pulls"][place] = np.append(state["pulls"][place, 1:], vector[-1])
         clusters = state["cluster"][places]
         for cluster in np.unique(clusters):
             present = places[clusters == cluster]
-            mean = np.average(state["latest"][present, :-1], 0, state["rows"][present])
+            mean = np.average(state["latest"][present], 0, state["rows"][present])
             change = mean[: self.setting.trained_size] * (self.setting.server_rate or 1.0)
             state["weights"][cluster] = self.moved(state["weights"][cluster], change, mean)
             if round.number - state["born"][cluster] >= self.split_after:
@@ -90,18 +94,19 @@ class Cfl(FedAvg):
     def _split(self, state: State, cluster: int, number: int) -> None:
         """If it is due. Members that have not been heard from stay with the larger side."""
         heard = np.flatnonzero((state["cluster"] == cluster) & (state["rows"] > 0))
-        if leaving := self._smaller_side(state["latest"][heard], state["rows"][heard]):
+        updates = state["latest"][heard, : self.setting.trained_size].astype(np.float64)
+        pulls = state["pulls"][heard].min(1)
+        if leaving := self._smaller_side(updates, pulls, state["rows"][heard]):
             state["cluster"][heard[leaving]] = len(state["born"])
             state["weights"] = np.vstack([state["weights"], state["weights"][cluster]])
             state["born"] = np.append(state["born"], number)
             state["born"][cluster], state["rows"][heard] = number, 0
 
-    def _smaller_side(self, sent: Array, rows: Array) -> list[int]:
-        updates, pulls = sent[:, : self.setting.trained_size].astype(np.float64), sent[:, -1]
+    def _smaller_side(self, updates: Array, pulls: Array, rows: Array) -> list[int]:
         norms = np.linalg.norm(updates, axis=1)
         small = self.mean_below or _CANCELLED * np.sqrt(np.average(norms**2, weights=rows))
         settled = np.linalg.norm(np.average(updates, 0, rows)) < small
-        if len(sent) < 2 or not settled or norms.max() <= (self.max_above or 0):
+        if len(updates) < 2 or not settled or norms.max() <= (self.max_above or 0):
             return []
         directions = updates / np.maximum(norms, 1e-30)[:, None]
         cosines = np.clip(directions @ directions.T, -1, 1)

@@ -21,7 +21,8 @@ from unpooled.federated.setting import Gathered, Round, State, Update
 from unpooled.models.objective import Objective
 from unpooled.net import Array
 
-_GROWTH, _RETREAT, _LARGEST_RATE = 1.5, 0.5, 1e6
+_GROWTH, _RETREAT = 1.5, 0.5
+_LARGEST_STEP = 4.0  # the bias's curvature alone caps an owner's step here, so no rate need pass it
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class Fsvrg(FedAvg):
         return np.asarray(model - anchor)
 
     def start(self) -> State:
-        rate = 1 / self.columns**0.5 if self.searches else self.setting.schedule.rate
+        rate = 1.0 if self.searches else self.setting.schedule.rate
         return super().start() | {"rate": np.array(rate)}
 
     def news(self, state: State, number: int, turn: int) -> Array:
@@ -99,7 +100,8 @@ class Fsvrg(FedAvg):
             rise = np.nansum((costs - state["costs"])[places] * list(gathered.rows.values()))
             if rise > 0:
                 return state | {"weights": state["anchor"], "rate": np.array(rate * _RETREAT)}
-            rate = np.array(min(_LARGEST_RATE, rate * _GROWTH)) if rise < 0 else rate
+            if rise < 0:
+                rate = np.array(min(rate * _GROWTH, _LARGEST_STEP * round.all_rows))
         holders = np.sum([vector[self.size : -1] > 0 for vector in gathered.each], axis=0)
         rarity = len(places) / np.where(holders, holders, len(places))  # the paper's A
         return {

@@ -1,4 +1,4 @@
-"""LG-FedAvg (Liang, Liu et al., 2020): early layers stay with each owner, and the last are averaged.
+"""LG-FedAvg (Liang, Liu et al., 2020): each owner keeps its early layers; the last are averaged.
 
 The first rounds are FedAvg's. The round after them hands the whole model to every owner, and from
 then on only the last layers travel.

@@ -25,7 +25,7 @@ _STEPS_BETWEEN_LOOKS = 256  # at a real clock
 
 @dataclass(frozen=True, eq=False)
 class Mocha(FedAvg):
-    """An owner hears its model, then σ' Σ_tt / l2. It sends its change, then its duality gap."""
+    """An owner hears its model, then how far its duals move it. It sends its change and its gap."""
 
     objective: Objective
     l2: float
@@ -99,7 +99,7 @@ class Mocha(FedAvg):
     def _state(self, sums: Array, relations: Array, gaps: Array) -> State:
         """The models always follow from the duals, even just after Σ has changed."""
         diagonal = relations.diagonal()
-        coupling = np.max(np.abs(relations).sum(1) / diagonal)  # the paper's σ'
+        coupling = np.max(np.abs(relations).sum(1) / diagonal)  # the paper's sigma prime
         return {
             "weights": relations @ sums / self.l2,
             "reach": coupling * diagonal / self.l2,

@@ -81,6 +81,7 @@ class Fsvrg(Specialised):
             learnt += [
                 "the number of rows in which each feature is not zero, over a round's owners, and "
                 "so an absent owner's own counts",
+                "from how far each weight moves, an estimate of how many owners have its feature",
             ]
         learnt.append(
             "for a feature that just one other owner has, that owner's own part of those figures, "
