@@ -10,7 +10,7 @@ from unpooled.net import Array
 # In standard deviations of the noise: what an empty cell shows once in 10^9 tries, and what is
 # enough beside cells that are known to be full.
 CERTAIN, _LIKELY = 6.0, 1.5
-_EVIDENT = 4.5  # for the fullest stretch of a histogram, which is seldom empty
+EVIDENT = 4.5  # for the fullest stretch of a histogram, which is seldom empty
 _TAIL = 0.005
 CLIPPED_AT = 5  # spreads from the mean
 
@@ -29,7 +29,7 @@ class Histogram:
         evidence = (running[last] - running[first]) / np.sqrt(last - first)
         best = int(np.argmax(evidence))
         kept = counts > CERTAIN * self.sigma
-        kept[first[best] : last[best]] |= evidence[best] > _EVIDENT * self.sigma
+        kept[first[best] : last[best]] |= evidence[best] > EVIDENT * self.sigma
         for _ in counts:
             beside = np.convolve(kept, [1, 1, 1])[1:-1] > 0
             kept |= beside & (counts > _LIKELY * self.sigma)
@@ -56,7 +56,7 @@ def first_grid(magnitudes: Histogram) -> Grid | None:
     if not counts.any():
         return None
     top = int(np.searchsorted(np.cumsum(counts), (1 - _TAIL) * counts.sum()))
-    zeros = magnitudes.counts[ZERO] if magnitudes.counts[ZERO] > _EVIDENT * sigma else 0
+    zeros = magnitudes.counts[ZERO] if magnitudes.counts[ZERO] > EVIDENT * sigma else 0
     clarity = (counts.sum() + zeros) / sigma
     steps = 8 if clarity < 40 else 16 if clarity < 80 else 32 if clarity < 300 else 64
     if not zeros and counts[top] > 0.9 * counts.sum():  # most of the grid will be empty

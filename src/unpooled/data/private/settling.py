@@ -20,6 +20,7 @@ from unpooled.data.private.questions import DATE, TEXT, ZERO, Question, can_name
 from unpooled.data.private.scales import (
     CERTAIN,
     CLIPPED_AT,
+    EVIDENT,
     Grid,
     Histogram,
     Scale,
@@ -126,7 +127,11 @@ class Settling:
             self.grids[name] = grid
 
     def _read_labels(self, question: Question, histogram: Histogram) -> None:
-        *usual, other_numbers, other_text = histogram.counts > CERTAIN * histogram.sigma
+        evidence = histogram.counts / histogram.sigma
+        least = CERTAIN
+        if question.topic == "ballots":  # one of them must be right, so the winner needs less
+            least = float(np.clip(evidence.max(), EVIDENT, CERTAIN))
+        *usual, other_numbers, other_text = evidence >= least
         if question.topic == "ballots":
             found = [name for n in np.flatnonzero(usual) for name in classes.BALLOTS[n]]
         else:
