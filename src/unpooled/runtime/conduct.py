@@ -220,6 +220,14 @@ class _Run:
         save_model(path / "model", model)
         return model
 
+    def _rows_trained_on(self) -> int:
+        """Under differential privacy a site has only the public count, which is not exact."""
+        prepared = self.prepared
+        if prepared.is_private and self.engine.mode == "rehearsal":
+            return sum(each.rows for each in prepared.examples.values())
+        counts_all = self.engine.hosted[0] == self.method.leader and not prepared.layout
+        return sum(self.rows.values()) if counts_all else prepared.total_rows
+
     def _report(self, status: str, **results: Any) -> dict[str, Any]:
         method, meters = self.method, self.engine.meters.values()
         phases = [meter.phases.get("training") or meter.usage("updating") for meter in meters]
@@ -227,8 +235,7 @@ class _Run:
         timed = [
             meter.phases["training"] for meter in meters if "training" in meter.phases
         ] or phases
-        prepared, name = self.prepared, self.engine.hosted[0]
-        counts_all = name == method.leader and not prepared.layout
+        name = self.engine.hosted[0]
         return {
             "format": 1,
             "status": status,
@@ -238,7 +245,7 @@ class _Run:
             "route": method.entry.route,
             "model": self.job.model.kind,
             "task": self.prepared.schema.label.task,
-            "rows": sum(self.rows.values()) if counts_all else prepared.total_rows,
+            "rows": self._rows_trained_on(),
             "steps": self.steps,
             "dropped": [],
             "metrics": {},
