@@ -1,6 +1,7 @@
 """The specialised methods in whole runs, each on the difficulty that it is for."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -217,7 +218,7 @@ def test_ffl_takes_fewer_steps_and_sends_more_as_the_loss_falls(tmp_path):
     keys = {"options": {"keep": 0.1, "local_steps": 20}, "training": {"rounds": 15}}
     run(tmp_path, owners, "mlp", "ffl", tmp_path / "seen", **keys)
     lines, size = history(tmp_path), 11 * 64 + 65 * 64 + 65
-    for before, line in zip(lines, lines[1:]):
+    for before, line in pairwise(lines):
         factor = min(1, before["loss"] / lines[0]["loss"]) ** (1 / 3)
         assert line["local_steps"] == round(20 * factor)
         assert line["budget"] == pytest.approx(0.1 * size / factor)

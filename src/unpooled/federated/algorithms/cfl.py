@@ -51,7 +51,7 @@ class Cfl(FedAvg):
         total, squares = np.zeros(size), 0.0
         for part in np.array_split(rows, _PARTS):
             gradient = self.step(call.round.news, own, part, 1.0).vector[:size].astype(np.float64)
-            total, squares = total + gradient, squares + gradient @ gradient
+            total, squares = total + gradient, squares + float(gradient @ gradient)
         signal = total @ total / _PARTS
         noise = (squares - signal) / (_PARTS - 1)
         return float(np.sqrt(signal / max(noise, signal * 1e-6))) if signal else 0.0

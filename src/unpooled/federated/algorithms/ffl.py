@@ -64,7 +64,7 @@ class Ffl(FedAvg):
     def apply(self, state: State, round: Round, gathered: Gathered) -> State:
         loss = max(gathered.loss or 0.0, 1e-30)
         first_loss = state.get("first_loss", np.array(loss))
-        factor, (steps, budget) = np.cbrt(min(1.0, loss / first_loss)), state["first"]
+        factor, (steps, budget) = np.cbrt(min(1.0, loss / float(first_loss))), state["first"]
         following = max(1, np.rint(steps * factor)), min(self.setting.trained_size, budget / factor)
         schedule = {"first_loss": first_loss, "used": state["next"], "next": np.array(following)}
         return state | super().apply(state, round, gathered) | schedule

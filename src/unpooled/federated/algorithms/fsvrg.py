@@ -85,7 +85,7 @@ class Fsvrg(FedAvg):
     def news(self, state: State, number: int, turn: int) -> Array:
         if not turn:
             return state["weights"]
-        parts = [state["weights"], state["gradient"], state["frequency"], [state["rate"]]]
+        parts = [state["weights"], state["gradient"], state["frequency"], state["rate"][None]]
         return np.concatenate(parts, dtype=np.float32)
 
     def apply(self, state: State, round: Round, gathered: Gathered) -> State:
