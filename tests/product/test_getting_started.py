@@ -78,7 +78,7 @@ def test_check_finds_what_a_run_would_and_writes_nothing(cli, tmp_path):
 def test_stats_equal_the_pooled_ones(cli, tmp_path):
     table = customers(300).with_columns(age=pl.when(pl.int_range(300) % 10 > 0).then("age"))
     job = write_job(tmp_path, cut(table, 3), data={"holdout": 0.5})
-    found = json.loads(cli("stats", job, "--json"))
+    found, _ = json.JSONDecoder().raw_decode(cli("stats", job, "--json"))
     age, *_, colour, label = found["columns"]
     known = table["age"].drop_nulls().to_numpy()
     assert (found["rows"], age["count"], age["missing_rate"]) == (300, 270, pytest.approx(0.1))

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Federated(Method):
-    lengthening_keys = ("training.rounds",)
+    lengthening_keys: tuple[str, ...] = ("training.rounds",)
     admits_latecomers = True
     default_rounds = 50
     further_roles: tuple[str, ...] = ()  # keys of [roles] that a subclass casts

@@ -52,7 +52,6 @@ class LgFedAvg(Specialised):
     )
 
     one_model = False
-    lengthening_keys: tuple[str, ...]  # type: ignore[assignment]
     options: LgFedAvgOptions
 
     def __init__(self, job: Job) -> None:
