@@ -18,13 +18,10 @@ from unpooled.errors import PartyError, listing
 from unpooled.net import Array, Expect, Party
 
 
-def collect(party: Party, task: Sum, owners: Sequence[str]) -> tuple[Array, list[str]]:
-    """The sum of the inputs that arrived, and whose they were. Owners may vanish at any step."""
-    return _Collection(party, task, owners).run()
-
-
-class _Collection:
+class Collection:
     """Owners go by their numbers, from 1, which are also their points in Shamir's scheme."""
+
+    sealed_bytes = SEALED_BYTES
 
     def __init__(self, party: Party, task: Sum, owners: Sequence[str]) -> None:
         self.party, self.task = party, task
@@ -32,6 +29,7 @@ class _Collection:
         self.numbers = {name: number for number, name in self.names.items()}
         # The graph among the owners that are still there.
         self.neighbours = task.graph.draw()
+        self.stayed: list[str] = []  # to the very end
 
     def run(self) -> tuple[Array, list[str]]:
         mask_keys = self._relay_keys()
@@ -61,7 +59,7 @@ class _Collection:
 
     def _relay_shares(self) -> None:
         def layout(owner: int) -> Expect:
-            return Expect(np.uint8, (len(self.neighbours[owner]), SEALED_BYTES))
+            return Expect(np.uint8, (len(self.neighbours[owner]), self.sealed_bytes))
 
         boxes = {
             owner: dict(zip(self.neighbours[owner], map(bytes, sealed)))
@@ -69,12 +67,12 @@ class _Collection:
         }
         self._go_on_with(set(boxes))
         for owner, others in self.neighbours.items():
-            sealed = as_rows((boxes[other][owner] for other in others), SEALED_BYTES)
+            sealed = as_rows((boxes[other][owner] for other in others), self.sealed_bytes)
             self._send(owner, "shares", _numbers(others), sealed)
 
     def _add_inputs(self) -> Array:
         total, arrived = np.empty(0), set[int]()
-        for owner, masked in self._gather("masked", lambda _: self.task.group.layout):
+        for owner, masked in self._masked_inputs():
             if arrived:
                 self.task.group.add_into(total, masked)
             else:
@@ -83,23 +81,28 @@ class _Collection:
         self._go_on_with(arrived)
         return total
 
-    def _recover_secrets(self, partners: dict[int, list[int]]) -> dict[int, bytes]:
-        """Each contributor's self-mask seed, and each vanished owner's mask key."""
+    def _masked_inputs(self) -> Iterator[tuple[int, Array]]:
+        return self._gather("masked", lambda _: self.task.group.layout)
+
+    def _ask_for_shares(self) -> None:
         for owner, others in self.neighbours.items():
             self._send(owner, "unmask", _numbers(len(self.neighbours)), _numbers([owner, *others]))
+
+    def _recover_secrets(self, partners: dict[int, list[int]]) -> dict[int, bytes]:
+        """Each contributor's self-mask seed, and each vanished owner's mask key."""
+        self._ask_for_shares()
 
         def layout(owner: int) -> Expect:
             return Expect(np.uint8, (len(partners[owner]) + 1, shamir.SECRET_BYTES))
 
         shares: dict[int, dict[int, bytes]] = {owner: {} for owner in partners}
-        silent = set(self.names)
         for holder, answers in self._gather("unmask", layout):
-            silent.remove(holder)
+            self.stayed.append(self.names[holder])
             for owner, share in zip(sorted([holder, *partners[holder]]), answers):
                 shares[owner][holder] = share.tobytes()
         threshold = self.task.graph.threshold
         if any(len(found) < threshold for found in shares.values()):
-            gone = listing(f"'{self.names[owner]}'" for owner in sorted(silent))
+            gone = listing(f"'{name}'" for name in self.numbers if name not in self.stayed)
             raise PartyError(
                 f"Too few owners are left to unmask {self.task.label}, so nothing was opened. "
                 f"To go on with fewer, set method.threshold. Gone: {gone}."

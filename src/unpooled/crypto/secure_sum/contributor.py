@@ -13,11 +13,15 @@ from unpooled.crypto.prg import derive_key
 from unpooled.crypto.secure_sum.messages import (
     PUBLIC_KEY_BYTES,
     SEALED_BYTES,
+    Masking,
     Sum,
     agree,
+    apply_masks,
     as_rows,
+    nonce,
+    unmasking_shares,
 )
-from unpooled.crypto.shamir import SECRET_BYTES
+from unpooled.crypto.secure_sum.signed_contributor import SignedContribution
 from unpooled.errors import BadMessage
 from unpooled.net import Array, AtMost, Expect, Party
 
@@ -25,15 +29,6 @@ from unpooled.net import Array, AtMost, Expect, Party
 class _Neighbour(NamedTuple):
     channel: AESGCM
     mask_key: bytes  # public
-
-
-class _Masking(NamedTuple):
-    task: Sum
-    number: int
-    key: bytes
-    seed: bytes
-    neighbours: dict[int, bytes]
-    value: Array
 
 
 class Contributor:
@@ -47,12 +42,17 @@ class Contributor:
 
     def contribute(self, task: Sum, value: Callable[[], Array]) -> None:
         """Add `value()` to the sum. It is called only when the masks are ready to be applied."""
+        if task.graph.roster:
+            SignedContribution(self._party, self._coordinator, task).run(lambda _: (value(), b""))
+            return
         key, seed = shamir.new_secret(), shamir.new_secret()
         number, neighbours = self._swap_keys(task, key)
         held = self._swap_shares(task, number, neighbours, key, seed)
         # Only neighbours that handed over their shares can be unmasked if they vanish.
         partners = {other: neighbours[other].mask_key for other in held if other != number}
-        masked = self._party.compute(_mask, _Masking(task, number, key, seed, partners, value()))
+        masked = self._party.compute(
+            apply_masks, Masking(task, number, key, seed, partners, value())
+        )
         self._party.send(self._coordinator, task.step("masked"), masked)
         del masked
         self._unmask(task, number, held)
@@ -91,7 +91,7 @@ class Contributor:
         key_shares = shamir.split(key, task.graph.threshold, [number, *neighbours])
         seed_shares = shamir.split(seed, task.graph.threshold, [number, *neighbours])
         sealed = [
-            each.channel.encrypt(_nonce(number), key_shares[other] + seed_shares[other], None)
+            each.channel.encrypt(nonce(number), key_shares[other] + seed_shares[other], None)
             for other, each in neighbours.items()
         ]
         self._party.send(self._coordinator, step, as_rows(sealed, SEALED_BYTES))
@@ -104,7 +104,7 @@ class Contributor:
         held = {number: key_shares[number] + seed_shares[number]}
         for other, box in zip(senders.tolist(), boxes):
             try:
-                held[other] = neighbours[other].channel.decrypt(_nonce(other), box.tobytes(), None)
+                held[other] = neighbours[other].channel.decrypt(nonce(other), box.tobytes(), None)
             except (KeyError, InvalidTag):
                 raise self._refusal(step, "relayed shares that do not decrypt") from None
         if len(held) < task.graph.threshold:
@@ -121,24 +121,7 @@ class Contributor:
             raise self._refusal(step, "asked to open a sum of too few owners")
         if number not in arrived:
             raise self._refusal(step, "asked this owner for its own mask key")
-        # One share for each owner, never both: together they would unmask that owner's input.
-        answers = [
-            shares[SECRET_BYTES:] if other in arrived else shares[:SECRET_BYTES]
-            for other, shares in sorted(held.items())
-        ]
-        self._party.send(self._coordinator, step, as_rows(answers, SECRET_BYTES))
+        self._party.send(self._coordinator, step, unmasking_shares(held, arrived))
 
     def _refusal(self, step: str, what: str) -> BadMessage:
         return BadMessage(f"At step '{step}' the coordinator '{self._coordinator}' {what}.")
-
-
-def _nonce(sender: int) -> bytes:
-    """A channel carries one message each way."""
-    return sender.to_bytes(12, "little")
-
-
-def _mask(requests: list[_Masking]) -> list[Array]:
-    return [
-        task.group.masked(value, [task.self_mask(seed), *task.pair_masks(number, key, neighbours)])
-        for task, number, key, seed, neighbours, value in requests
-    ]

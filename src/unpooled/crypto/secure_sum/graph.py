@@ -1,6 +1,7 @@
 """Who masks with whom: the degree and threshold that give 40-bit statistical security."""
 
 import secrets
+from collections.abc import Sequence
 from fractions import Fraction
 from math import comb
 
@@ -17,6 +18,9 @@ class Graph(msgspec.Struct, frozen=True):
     threshold: int  # shares that rebuild a key
     quorum: int  # the fewest inputs that an opened sum may contain
     colluding: int  # owners that may pool their views with the coordinator
+    # With a roster the sum is signed. It names owners 1 to n, as each of them knows for itself.
+    roster: tuple[str, ...] = ()
+    context: bytes = b""  # what else those owners must agree on, such as the job
 
     def draw(self) -> dict[int, list[int]]:
         """Neighbours for owners 1 to n: those nearest on a randomly ordered circle (Harary)."""
@@ -45,6 +49,23 @@ def design_graph(owners: int, colluding: int, quorum: int, sums: int) -> Graph:
             if safe := [threshold for threshold, risk in risks.items() if risk <= allowed]:
                 return Graph(owners, degree, max(safe), quorum, colluding)
     return Graph(owners, owners - 1, quorum, quorum, colluding)
+
+
+def signed_graph(roster: Sequence[str], colluding: int, quorum: int, context: bytes = b"") -> Graph:
+    """Against a coordinator that lies.
+
+    The graph is complete: a sparse one is private only if the dropouts do not depend on it, and
+    this coordinator would choose both.
+    """
+    owners = len(roster)
+    if not least_signed_quorum(owners, colluding) <= quorum <= owners:
+        raise ValueError("any two quorums must share an honest owner")
+    return Graph(owners, owners - 1, quorum, quorum, colluding, tuple(roster), context)
+
+
+def least_signed_quorum(owners: int, colluding: int) -> int:
+    """Any two sets of this size share an honest owner, who signs only one list of survivors."""
+    return (owners + colluding) // 2 + 1
 
 
 def failure_chances(

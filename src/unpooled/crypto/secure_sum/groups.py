@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from unpooled.crypto.prg import Prg
+from unpooled.crypto.prg import Prg, derive_key
 from unpooled.net import Array, Expect
 
 # A stream's key, and +1 or -1 for whether the stream is added or subtracted.
@@ -49,6 +49,37 @@ class Words(Group):
             for stream, apply in streams:
                 apply(piece, stream.fill(noise[: len(piece)]), out=piece)
         return result
+
+
+@dataclass(frozen=True)
+class WordsAndResidue(Group):
+    """A vector modulo 2^64, followed by four words that hold one integer modulo `modulus`."""
+
+    length: int
+    modulus: int
+
+    @property
+    def layout(self) -> Expect:
+        return Expect(np.uint64, (self.length + 4,))
+
+    def join(self, words: Array, residue: int) -> Array:
+        tail = (residue % self.modulus).to_bytes(32, "little")
+        return np.concatenate([words, np.frombuffer(tail, np.uint64)])
+
+    def split(self, element: Array) -> tuple[Array, int]:
+        return element[: self.length], _integer(element[self.length :])
+
+    def add_into(self, total: Array, element: Array) -> None:
+        (words, residue), (more_words, more) = self.split(total), self.split(element)
+        words += more_words
+        total[self.length :] = self.join(words[:0], residue + more)
+
+    def masked(self, element: Array, masks: Sequence[Mask]) -> Array:
+        words, residue = self.split(element)
+        for key, sign in masks:
+            # 128 spare bits make the mask uniform under any modulus.
+            residue += sign * int.from_bytes(Prg(derive_key(key, b"residue")).bytes(48), "little")
+        return self.join(Words(self.length).masked(words, masks), residue)
 
 
 @dataclass(frozen=True)

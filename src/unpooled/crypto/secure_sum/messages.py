@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from nacl.bindings import crypto_scalarmult
@@ -40,12 +41,52 @@ class Sum:
         """The masks that `owner` adds. Each neighbour adds the same one with the other sign."""
         purpose = self._purpose(b"pair")
         return [
-            (derive_key(agree(key, public), purpose), 1 if owner < other else -1)
+            (
+                derive_key(agree(key, public), purpose + pair(owner, other)),
+                1 if owner < other else -1,
+            )
             for other, public in neighbours.items()
         ]
 
     def _purpose(self, kind: bytes) -> bytes:
         return b"\0".join([b"unpooled secure sum", kind, self.label.encode(), self.binding])
+
+
+class Masking(NamedTuple):
+    """One owner's input, and all that it needs to mask it."""
+
+    task: Sum
+    number: int
+    key: bytes
+    seed: bytes
+    neighbours: dict[int, bytes]
+    value: Array
+
+
+def apply_masks(requests: list[Masking]) -> list[Array]:
+    return [
+        task.group.masked(value, [task.self_mask(seed), *task.pair_masks(number, key, neighbours)])
+        for task, number, key, seed, neighbours, value in requests
+    ]
+
+
+def pair(one: int, other: int) -> bytes:
+    """Goes into a pair's keys. Else a colluder could copy an owner's key, and cancel its masks."""
+    return (min(one, other) << 32 | max(one, other)).to_bytes(8, "little")
+
+
+def nonce(sender: int) -> bytes:
+    """A channel carries one message each way."""
+    return sender.to_bytes(12, "little")
+
+
+def unmasking_shares(held: Mapping[int, bytes], arrived: Collection[int]) -> Array:
+    """One share for each owner, never both: together they would unmask that owner's input."""
+    answers = [
+        shares[SECRET_BYTES:] if other in arrived else shares[:SECRET_BYTES]
+        for other, shares in sorted(held.items())
+    ]
+    return as_rows(answers, SECRET_BYTES)
 
 
 def agree(key: bytes, public: bytes) -> bytes:

@@ -21,7 +21,7 @@ from unpooled.federated.aggregation.base import (
 from unpooled.federated.setting import Gathered, Round, Update
 from unpooled.net import Array, Party
 
-_SCALE = 2.0**40
+SCALE = 2.0**40
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,9 @@ class _Sender(Sender):
     contributor: Contributor
 
     def send(self, round: Round, rows: int, make: Callable[[], Update]) -> None:
-        def quantised() -> Array:
-            vector = checked(with_loss(make()), self.party.name, round.label)
-            scaled = vector * np.float64(rows / round.all_rows * _SCALE)
-            return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64)
-
-        self.contributor.contribute(_sum(round, self.graph), quantised)
+        self.contributor.contribute(
+            masked_sum(round, self.graph), lambda: quantised(make(), self.party.name, round, rows)
+        )
 
 
 @dataclass
@@ -54,9 +51,16 @@ class _Collector(Collector):
     graph: Graph
 
     def gather(self, round: Round, rows: Mapping[str, int]) -> Gathered:
-        total, arrived = collect(self.party, _sum(round, self.graph), list(rows))
-        return gathered_from(total.view(np.int64) / _SCALE, arrived, round, rows)
+        total, arrived = collect(self.party, masked_sum(round, self.graph), list(rows))
+        return gathered_from(total.view(np.int64) / SCALE, arrived, round, rows)
 
 
-def _sum(round: Round, graph: Graph) -> Sum:
+def masked_sum(round: Round, graph: Graph) -> Sum:
     return Sum(round.label, graph, Words(round.length + 1), round.binding)
+
+
+def quantised(update: Update, owner: str, round: Round, rows: int) -> Array:
+    """An update and its loss, times the owner's share of all rows, as words."""
+    vector = checked(with_loss(update), owner, round.label)
+    scaled = vector * np.float64(rows / round.all_rows * SCALE)
+    return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64)

@@ -2,5 +2,6 @@
 
 from unpooled.methods.base import Method
 from unpooled.methods.secure_sum.secagg import SecAgg
+from unpooled.methods.secure_sum.verifynet import VerifyNet
 
-METHODS: tuple[type[Method], ...] = (SecAgg,)
+METHODS: tuple[type[Method], ...] = (SecAgg, VerifyNet)

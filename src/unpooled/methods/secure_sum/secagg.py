@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any, Literal
 
-from unpooled.errors import JobError
+from pydantic import Field
+
+from unpooled.errors import JobError, listing
 from unpooled.job import Job
-from unpooled.methods.base import Engine, Entry, Guarantee, Task
+from unpooled.job.terms import digest, job_terms
+from unpooled.methods.base import Engine, Entry, Guarantee, Outcome, Task
 from unpooled.methods.federated.base import Federated
 from unpooled.methods.federated.options import AlgorithmOptions
 
 if TYPE_CHECKING:
+    from unpooled.crypto.secure_sum import Graph
     from unpooled.federated.aggregation import Aggregation
+    from unpooled.federated.aggregation.verified import Verified
     from unpooled.federated.algorithms.fedavg import FedAvg
+
+# Owners redo these to the same bit, from nothing but the verified mean.
+_CHECKABLE = ("fedavg", "fedprox", "fedadam", "fedavgm", "per-fedavg")
+
+
+class SumOptions(AlgorithmOptions):
+    adversary: Literal["semi-honest", "malicious"] = Field(  # type: ignore[assignment]
+        "semi-honest", description='"semi-honest", or "malicious" for a coordinator that may lie'
+    )
+
+
+class SecAggOptions(SumOptions):
+    verify: bool = Field(
+        False, description='owners check each sum and model; it implies "malicious" (default false)'
+    )
 
 
 class SecAgg(Federated):
@@ -28,23 +50,38 @@ class SecAgg(Federated):
         guarantee=(
             "A semi-honest coordinator, together with the stated share of a round's owners, "
             "learns that round's sum and nothing more about an update. Everyone sees each round's "
-            "model."
+            'model. With adversary = "malicious" they open just one sum a round even if they lie, '
+            "but the sum may be wrong, and the coordinator picks each model and who drops out. "
+            "With verify = true owners also reject a false sum or model, unless one owner colludes."
         ),
         deviations=(
             "Masks are derived from the round and a hash of the model as well as the agreed key.",
-            "Above 32 owners each masks with a random set of neighbours, whose size and threshold "
-            "come from exact tail bounds. That threshold may be below half of the neighbours, "
-            "which is sound against a semi-honest coordinator only.",
-            "An owner's channel key lasts the run; its mask key and seed are new in every sum.",
-            "The signatures and consistency round of the paper's active variant are absent.",
+            "Semi-honest: above 32 owners each masks with a random set of neighbours, whose size "
+            "and threshold come from exact tail bounds. That threshold may be below half of them.",
+            "Semi-honest: an owner's channel key lasts the run. Its mask key and seed are new in "
+            "every sum.",
+            "Malicious: the paper's active variant, on the complete graph. Owners also sign whom "
+            "they masked with, and keep a record of the lists of survivors that they have signed.",
+            "verify is not in the paper. It adds a one-time linear MAC modulo 2^128.",
         ),
-        options=AlgorithmOptions,
+        options=SecAggOptions,
+        adversaries=("semi-honest", "malicious"),
     )
+
+    options: SumOptions
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._require_sum_only()
-        self.graph = self._graph(self.per_round, self.quorum)
+        self.verifies = self._verifies()
+        self.signed = self.verifies or self.options.adversary == "malicious"
+        if self.verifies:
+            self._require_checkable()
+            self._cast_apart()
+        if self.signed:
+            self.graph = self._signed_graph(self.owners[: self.per_round], self.quorum)
+        else:
+            self.graph = self._graph(self.per_round, self.quorum)
         if self.quorum - self.graph.colluding == 1 and not self._shows_single_updates():
             self.warnings.append(
                 f"A sum may open with {self.quorum} owners, and if {self.graph.colluding} of them "
@@ -52,22 +89,77 @@ class SecAgg(Federated):
             )
 
     def guarantee(self) -> Guarantee:
-        sees = [
+        sums = (
             f"each round's sum of updates and of training losses, over {self.quorum} or more owners"
-        ]
+        )
+        reveals = self._reveals([sums])
+        seen = ["which of its neighbours dropped out, and how many owners in all"]
+        if self.signed:
+            seen = ["which owners took part in each of its sums"]
+        if self.verifies:
+            seen += [sums, "the rows in each sum, and by difference those of an owner that left"]
+        for owner in self.owners:
+            reveals[owner] += seen
+        if self.signed and not self.verifies:
+            reveals[self.leader].append(
+                "if it cheats, sums over models and survivors of its choice, which can be crafted "
+                "or compared to show one owner's update or rows"
+            )
+        elif self.signed and len(self.owners) > self.quorum:
+            reveals[self.leader].append(
+                "if it cheats, sums over survivors of its choice, which can be compared to show "
+                "roughly one owner's update"
+            )
+        adversary = "malicious" if self.signed else "semi-honest"
+        return Guarantee(adversary, self.graph.colluding, self._trusts(), reveals)
+
+    def smallest_crowd(self) -> int:
+        return min(super().smallest_crowd(), self.quorum - self.graph.colluding)
+
+    def graph_for_all(self) -> Graph:
+        """A signed one needs every owner, or a restart with one fewer would show its part."""
+        if not self.signed:
+            return super().graph_for_all()
+        return self._signed_graph(self.owners, len(self.owners))
+
+    def graph_for_testers(self) -> Graph:
+        from unpooled.crypto.secure_sum import least_signed_quorum, signed_graph
+
+        if not self.signed:
+            return super().graph_for_testers()
+        testers, owners = len(self.testers), len(self.owners)
+        colluding = min(self._colluding(owners), testers - 1)
+        stated = self._quorum_of_all() if testers == owners else testers
+        quorum = max(stated, least_signed_quorum(testers, colluding))
+        return signed_graph(self.testers, colluding, quorum, self._context())
+
+    def train(self, engine: Engine, task: Task) -> Outcome:
+        outcome = super().train(engine, task)
+        if self.verifies:
+            engine.run(self._checker.endorse_parting)
+        return outcome
+
+    def _verifies(self) -> bool:
+        return isinstance(self.options, SecAggOptions) and self.options.verify
+
+    def _trusts(self) -> list[str]:
         trusts = ["the coordinator relays owners' keys unchanged, and vanishing is not its choice"]
+        if self.signed:
+            trusts = [
+                "before training, the coordinator tells all owners the same columns and scales",
+                "an owner that restarts keeps its run folder, with the record of what it signed",
+            ]
         if self.per_round < len(self.owners):
             trusts.append(
                 f"no round's {self.per_round} owners include more than {self.graph.colluding} who "
                 "collude, though who is called is public"
             )
-        reveals = self._reveals(sees)
-        for owner in self.owners:
-            reveals[owner].append("which of its neighbours dropped out, and how many owners in all")
-        return Guarantee("semi-honest", self.graph.colluding, trusts, reveals)
-
-    def smallest_crowd(self) -> int:
-        return min(super().smallest_crowd(), self.quorum - self.graph.colluding)
+        if self.verifies:
+            trusts.append(
+                "for a correct model, no owner colludes with the coordinator: one is enough to "
+                "forge any sum, though not to unmask an update"
+            )
+        return trusts
 
     def _quorum(self) -> int:
         quorum, asked = self._sum_quorum(self.per_round), self.job.network.quorum
@@ -80,11 +172,80 @@ class SecAgg(Federated):
             )
         return asked or quorum
 
+    def _signed_graph(self, roster: Sequence[str], quorum: int) -> Graph:
+        from unpooled.crypto.secure_sum import least_signed_quorum, signed_graph
+
+        owners, colluding = len(roster), self._colluding(len(roster))
+        if quorum < (least := least_signed_quorum(owners, colluding)):
+            key = "network.quorum" if self.job.network.quorum else "method.threshold"
+            fix = f"Set {key} = {least}, lower" if least <= owners else "Lower"
+            raise JobError(
+                f"A sum may open with {quorum} of {owners} owners, and {colluding} could collude "
+                f"with '{self.leader}' or share its organisation. A malicious coordinator could "
+                f"then have two lists of survivors signed, and unmask an update. {fix} "
+                "method.colluding, or choose a coordinator from another organisation."
+            )
+        return signed_graph(roster, colluding, quorum, self._context())
+
+    def _context(self) -> bytes:
+        """Stands for the job in signatures, without the keys that may change on resuming."""
+        free = ("network.", *self.lengthening_keys)
+        terms = {
+            key: value
+            for key, value in job_terms(self.job).items()
+            if not key.startswith(free) and not key.endswith(".address")
+        }
+        return bytes.fromhex(digest(terms))
+
+    def _require_checkable(self) -> None:
+        if self.algorithm not in _CHECKABLE:
+            raise JobError(
+                f"Owners cannot verify {self.algorithm}: its step depends on the rows of owners "
+                "outside the sum, which only the coordinator knows. Set method.algorithm to one "
+                f"of: {listing(_CHECKABLE)}."
+            )
+
+    def _cast_apart(self) -> None:
+        """Owners hold the key that checks the coordinator, so it cannot be one of them."""
+        job = self.job
+        if self.leader in self.owners and not job.roles.coordinator:
+            self.leader = self._helper("a coordinator that is not an owner")
+            self.roles["coordinator"], self.recipients = [self.leader], self._recipients()
+        organisation = job.organisation(self.leader)
+        if its_own := [owner for owner in self.owners if job.organisation(owner) == organisation]:
+            raise JobError(
+                f"The coordinator '{self.leader}' cannot be verified: the owner '{its_own[0]}' of "
+                "its organisation would hold the key that checks it, and could shift any sum "
+                "through its own update. Name a party from another organisation, without data, in "
+                "roles.coordinator."
+            )
+
+    def _helper(self, needed: str) -> str:
+        names = (f"helper-{number}" for number in count(1))
+        name = next(n for n in names if n not in self.job.parties and n not in self.serving)
+        self.notes.append(
+            f"Verification needs {needed}, so '{name}' is added. Real sites will need it too, in "
+            "another organisation; secagg without verify needs no such party."
+        )
+        return name
+
     def _settings(self) -> dict[str, Any]:
         sizes = {"neighbours": self.graph.degree, "shares_needed": self.graph.threshold}
-        return super()._settings() | sizes
+        return super()._settings() | sizes | ({"verified": True} if self.verifies else {})
 
     def _aggregation(self, algorithm: FedAvg, engine: Engine, task: Task) -> Aggregation:
         from unpooled.federated.aggregation import Masked
+        from unpooled.federated.aggregation.signed import Signed
 
-        return Masked(self.graph)
+        if self.verifies:
+            self._checker = self._verified(algorithm)
+            if len(engine.hosted) > 1:
+                engine.run(self._checker.renew_endorsements)
+            return self._checker
+        return Signed(self.graph, algorithm.setting) if self.signed else Masked(self.graph)
+
+    def _verified(self, algorithm: FedAvg) -> Verified:
+        from unpooled.crypto.sum_tags import LinearMac
+        from unpooled.federated.aggregation.verified import Verified
+
+        return Verified(self.graph, algorithm.setting, algorithm, LinearMac())
