@@ -18,6 +18,7 @@ from unpooled.net import Array
 from unpooled.privacy.clipping import Grid, lengths
 
 _ROWS_AT_ONCE = 512  # far fewer than 2^53 / radius, beyond which float64 would round
+_LONGEST_INPUT = 1e60  # a longer one could magnify an error whose square has underflowed
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class DenseGradients:
         self, total: list[tuple[Array, Array]], inputs: list[Array], errors: list[Array], grid: Grid
     ) -> None:
         reaches = [np.hypot(lengths(each), 1) for each in inputs]  # a bias has the input 1
+        reaches = [np.where(each < _LONGEST_INPUT, each, np.nan) for each in reaches]
         norms = lengths(np.column_stack([lengths(e) * r for e, r in zip(errors, reaches)]))
         factors = grid.factors(norms)
         kept = slice(None) if factors.all() else factors > 0

@@ -43,11 +43,10 @@ class GeneralGradients:
         )
 
     def clipped_sum(self, weights: Array, examples: Examples, rows: Array, grid: Grid) -> Array:
-        total = np.zeros(len(weights), np.int64)
+        # A step's rows share one dropout mask. From a stream, one more row would shift the others'.
+        total, seed = np.zeros(len(weights), np.int64), secrets.randbits(63)
         at_once = max(1, min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // len(weights)))
         with _TURN, torch.random.fork_rng([]), torch.enable_grad():
-            # Dropout that followed a public seed would change for all rows when one is added.
-            torch.default_generator.manual_seed(secrets.randbits(63))
             pieces = torch.tensor(weights, dtype=torch.float32).split(self._sizes)
             trained = {
                 n: piece.view(p.shape).to(p.dtype)
@@ -61,7 +60,7 @@ class GeneralGradients:
                     torch.from_numpy(examples.labels(some)),
                 )
                 try:
-                    each = gradients(trained, x, y.to(self._labels))
+                    each = gradients(trained, x, y.to(self._labels), seed)
                 except (RuntimeError, ValueError) as error:
                     reason = str(error).partition("\n")[0]
                     raise JobError(f"The model failed in local training: {reason}") from error
@@ -75,7 +74,7 @@ class GeneralGradients:
             return False
         try:
             x, y = torch.zeros(2, *self._shape), torch.zeros(2, dtype=self._labels)
-            self._together(self._trained, x, y)
+            self._together(self._trained, x, y, 0)
         except (RuntimeError, ValueError):
             return False
         return True
@@ -86,16 +85,18 @@ class GeneralGradients:
         loss: Tensor = functional_call(self._model, (trained, buffers), (row, label))
         return loss
 
-    def _together(self, trained: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
+    def _together(self, trained: dict[str, Tensor], x: Tensor, y: Tensor, seed: int) -> Tensor:
+        torch.default_generator.manual_seed(seed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            found = vmap(grad(self._loss), (None, 0, 0), randomness="different")(trained, x, y)
+            found = vmap(grad(self._loss), (None, 0, 0), randomness="same")(trained, x, y)
         return torch.cat([found[name].reshape(len(x), -1).float() for name in trained], 1)
 
-    def _in_turn(self, trained: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
+    def _in_turn(self, trained: dict[str, Tensor], x: Tensor, y: Tensor, seed: int) -> Tensor:
         leaves = {name: each.detach().requires_grad_() for name, each in trained.items()}
         rows = []
         for row, label in zip(x, y):
+            torch.default_generator.manual_seed(seed)
             loss = self._loss(leaves, row, label)
             found = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
             rows.append(torch.cat([each.flatten().float() for each in found]))

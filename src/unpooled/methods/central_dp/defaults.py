@@ -4,22 +4,21 @@ import math
 
 from unpooled.methods.base import Task
 
+_LONGEST_UPDATE, _LONGEST_GRADIENT = 1.0, 4.0
+
 
 def bearable_noise(task: Task) -> float:
     """In each final weight. It moves a unit's output by about this times the length of a row."""
     architecture = task.architecture
     single_layer = architecture.kind not in ("torch", "lenet") and not architecture.hidden
-    return (K1 if single_layer else K2) / math.sqrt(task.columns)
+    return (1.0 if single_layer else 0.5) / math.sqrt(task.columns)
 
 
 def update_clip(task: Task, drift: float) -> float:
     """`drift` is the noise that a whole run leaves in each weight, for a clip of 1."""
-    return min(K3, bearable_noise(task) / drift)
+    return min(_LONGEST_UPDATE, bearable_noise(task) / drift)
 
 
 def gradient_clip(task: Task) -> float:
     """About the length of a typical row's gradient, on standardised columns."""
-    return min(K4, 0.7 * math.sqrt(task.columns))
-
-
-K1, K2, K3, K4 = 1.0, 0.5, 1.0, 4.0
+    return min(_LONGEST_GRADIENT, 0.7 * math.sqrt(task.columns))

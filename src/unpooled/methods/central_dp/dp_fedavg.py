@@ -48,8 +48,8 @@ class DpFedAvg(NoisySum):
         ),
         guarantee=(
             "All that a run releases is, together, (epsilon, delta)-differentially private for "
-            "adding or removing one row, or all the rows of one owner. With central noise the "
-            "coordinator is trusted; with distributed or local noise it need not be."
+            "adding or removing one row, or all the rows of one owner. For rows, the owners add "
+            "the noise. For owners, a trusted coordinator does, unless the noise is distributed."
         ),
         deviations=(
             "Noise is exact discrete Gaussian on a fine grid, accounted by Rényi divergence.",
@@ -117,10 +117,12 @@ class DpFedAvg(NoisySum):
         return asked or self._sum_quorum(self.per_round)
 
     def _colluding(self, owners: int) -> int:
-        if not self.masked:
+        if self.trusts_coordinator:
             return super()._colluding(owners)
         # Every owner sees the model and knows its own noise, so one organisation always counts.
         largest = max(Counter(map(self.job.organisation, self.owners)).values())
+        if not self.masked:  # the only sums are those that agree on the data
+            return max(super()._colluding(owners), min(largest, self._quorum_of_all() - 1))
         return max(Federated._colluding(self, owners), min(largest, self.quorum - 1))
 
     def _owners_needed(self) -> int:
@@ -150,11 +152,12 @@ class DpFedAvg(NoisySum):
         reveals = self._reveals(["every owner's update, with noise paid for from the budget"])
         if self.options.noise == "local":
             return Guarantee("semi-honest", len(self.owners) - 1, [], reveals)
+        colluding = self._colluding(len(self.owners))
         trusted = (
-            f"the coordinator '{self.leader}', which adds the noise to the column statistics "
-            "before training; each owner adds the noise to its own updates"
+            f"the coordinator '{self.leader}', for the column statistics alone: it relays the keys "
+            f"of their secure sums unchanged, and all but {colluding} of the owners add their noise"
         )
-        return Guarantee("semi-honest", 0, [trusted], reveals)
+        return Guarantee("semi-honest", colluding, [trusted], reveals)
 
     def _schedule(self, task: Task) -> Schedule:
         if self.unit == "party":
