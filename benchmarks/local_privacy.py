@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from harness import mnist_job, parser, run_job
 
 import unpooled
 from unpooled.federated.aggregation import envelopes, shuffled
@@ -14,6 +13,8 @@ from unpooled.methods.private import Private
 from unpooled.privacy import accounting
 from unpooled.privacy.accounting import Concentrated, Pure, epsilon_of
 from unpooled.privacy.randomisers.shuffling import shuffled as shuffle_cost
+
+from harness import mnist_job, parser, run_job
 
 METHODS = ["ldp-fedsgd", "rr-ladp", "flame", "ldp-fl"]
 DELTA, ROUNDS = 1e-5, 10

@@ -14,7 +14,7 @@ from unpooled.storage.checkpoints import Checkpoints
 
 @dataclass(frozen=True)
 class Rota:
-    """Disjoint, public cohorts report in turn, so a pass over them all costs an owner one report."""
+    """Disjoint, public cohorts report in turn, so a pass over them costs an owner one report."""
 
     cohorts: Sequence[Sequence[str]]
     quorum: int

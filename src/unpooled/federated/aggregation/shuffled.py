@@ -90,7 +90,7 @@ class _Shuffler:
             party.links.carry_on_without(owners)
         while (batch := party.hear(terms.coordinator, "batch", Batch)).number != PARTING:
             self._shuffle(batch)
-            party.announce(Progress(batch.number, terms.rounds, {"round": batch.number}))
+            party.announce(Progress(batch.number, terms.rounds))
 
     def _shuffle(self, batch: Batch) -> None:
         terms, form, label = self.terms, self.terms.form, f"round {batch.number}"

@@ -127,7 +127,8 @@ class AdaptiveBall(Bounded):
         # The noisier the vote, the less it is heeded.
         heeded = 0.5 / (1 + (self.pace.deviation(owners) / self.VOTE) ** 2)
         factor = math.exp(heeded * np.clip(gathered.mean[-1] / self.VOTE, -1, 1))
-        return {"weights": self.shifted(state["weights"], change), "bound": bound * factor}
+        bound = (bound * factor).clip(1e-12, 1e12)
+        return {"weights": self.shifted(state["weights"], change), "bound": bound}
 
     def figures(self, state: State) -> Mapping[str, Any]:
         return {"clip": float(state["bound"][0])}

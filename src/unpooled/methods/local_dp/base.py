@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
 
 from unpooled.errors import JobError
 from unpooled.job import Job
 from unpooled.methods.base import Engine, Guarantee, Task
+from unpooled.methods.federated.options import Options
 from unpooled.methods.private import Private
 from unpooled.privacy.accounting import Release
 
@@ -21,11 +24,20 @@ _CROWD = 100
 _LEAST_EPSILON = 1e-6  # of one value; below it the probabilities cannot be told apart
 
 
+class LocalOptions(Options):
+    preparation_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+        None,
+        description="of the budget, for agreeing on the data (default 0.1; 0.9 for an undeclared "
+        "table with under 100 owners)",
+    )
+
+
 class Local(Private):
     """Training hides an owner's whole data, and so each row. Only preparing heeds the unit."""
 
     units = ("party", "row")
     neighbours = "replace"
+    options: LocalOptions
     default_rounds = 10
     coordinator_opens = "each owner's randomised report"
     # The defaults of `Pace`. The noise is about what all rounds add to a first-layer output.
@@ -34,12 +46,16 @@ class Local(Private):
 
     def __init__(self, job: Job) -> None:
         self.chosen: dict[str, Any] = {}  # what calibration settles, for the report
-        if len(job.owners) < _CROWD:  # training can do little, so let the columns at least be found
-            self.preparation_share = 0.6
         super().__init__(job)
 
     def _noise(self) -> Literal["local"]:
         return "local"
+
+    def _preparation_share(self) -> float:
+        # With a few owners training can do little, so let their columns at least be found.
+        undeclared = self.job.data.label and not self.job.data.columns
+        usual = 0.9 if undeclared and len(self.owners) < _CROWD else self.preparation_share
+        return self.options.preparation_share or usual
 
     def _owners_needed(self) -> int:
         return max(_CROWD, round(4000 / self.epsilon**2))

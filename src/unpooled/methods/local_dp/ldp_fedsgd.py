@@ -10,8 +10,7 @@ from pydantic import Field
 from unpooled.job import Job
 from unpooled.job.tables import Count, Positive
 from unpooled.methods.base import Engine, Entry, Task
-from unpooled.methods.federated.options import Options
-from unpooled.methods.local_dp.base import Local
+from unpooled.methods.local_dp.base import Local, LocalOptions
 from unpooled.privacy.accounting import Pure
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 _EPSILON_FOR_A_VALUE = 2.5  # about where a further coordinate gains more than it costs
 
 
-class SgdOptions(Options):
+class SgdOptions(LocalOptions):
     fraction: Annotated[float, Field(gt=0, le=1)] = Field(
         1, description="the share of owners in each round (default: each owner reports once)"
     )

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from unpooled.job.tables import Positive
 from unpooled.methods.base import Engine, Entry, Task
-from unpooled.methods.federated.options import Options
-from unpooled.methods.local_dp.base import Local
+from unpooled.methods.local_dp.base import Local, LocalOptions
 from unpooled.privacy.accounting import Gaussian
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from unpooled.federated.setting import Setting
 
 
-class RrOptions(Options):
+class RrOptions(LocalOptions):
     fraction: Annotated[float, Field(gt=0, le=1)] = Field(
         1, description="the share of owners chosen in each round (default 1); all owners upload"
     )

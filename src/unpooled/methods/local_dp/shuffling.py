@@ -7,7 +7,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -16,21 +16,21 @@ from unpooled.job import Job
 from unpooled.job.tables import Count, Positive
 from unpooled.methods.base import Engine, Guarantee, Task
 from unpooled.methods.federated.base import Federated
-from unpooled.methods.federated.options import Options
-from unpooled.methods.local_dp.base import Local
+from unpooled.methods.local_dp.base import Local, LocalOptions
 from unpooled.privacy.accounting import Pure, Release, epsilon_of
 
 if TYPE_CHECKING:
     from unpooled.federated.aggregation import Aggregation
     from unpooled.federated.aggregation.sampled import Sampled
     from unpooled.federated.algorithms.bounded import Bounded
+    from unpooled.federated.algorithms.fedavg import FedAvg
     from unpooled.federated.setting import Setting
 
 # Every value is sealed by itself, in about 0.1 ms, and more of them would learn only a little more.
 _VALUES_IN_A_REPORT, _VALUES_IN_A_ROUND = 50, 50_000
 
 
-class ShufflingOptions(Options):
+class ShufflingOptions(LocalOptions):
     coordinates: Count | None = Field(
         None, description="values in a report (default 50, and fewer above 1,000 owners a round)"
     )
@@ -132,11 +132,8 @@ class Shuffling(Local):
         self.chosen |= {"coordinates": self.form.count, "clip": clip}
         return Bounded(setting, clip, self._pace(task, self.form.deviation, setting.server_rate))
 
-    def _aggregation(self, algorithm: Any, engine: Engine, task: Task) -> Aggregation:
+    def _aggregation(self, algorithm: FedAvg, engine: Engine, task: Task) -> Aggregation:
         from unpooled.federated.aggregation.shuffled import Shuffled
 
         rota = self._rota(engine, self.report)
         return Shuffled(rota, self.form, self.leader, self.shuffler, self.rounds)
-
-    def opened_in_a_step(self, party: str) -> str:
-        return "who reported" if party == self.shuffler else super().opened_in_a_step(party)

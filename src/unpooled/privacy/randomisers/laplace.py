@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from unpooled.net import Array
 from unpooled.privacy.chance import Chance
 from unpooled.privacy.noise import discrete_laplace

@@ -53,12 +53,13 @@ class Table(Randomiser):
     def probabilities(self, value: float) -> Array:
         """Of each output."""
         place, rows = bounded(np.array(value)), np.linspace(-1, 1, len(self.weights))
-        return np.array([np.interp(place, rows, column) for column in self.weights.T]) / _WHOLE
+        return np.array([np.interp(place, rows, column) / _WHOLE for column in self.weights.T])
 
     def randomise(self, values: Array, chance: Chance) -> Array:
         rows = rounded_to_grid(values, len(self.weights) - 1, chance)
         draws = rows * _WHOLE + chance.below(_WHOLE, len(rows))
-        return np.searchsorted(self._ends, draws, side="right") % len(self.estimates)
+        outputs: Array = np.searchsorted(self._ends, draws, side="right") % len(self.estimates)
+        return outputs
 
     def estimate(self, outputs: Array) -> Array:
         estimates: Array = self.estimates[outputs]
