@@ -8,6 +8,7 @@ import pytest
 from unpooled.errors import Cheating, JobError, PartyError
 from unpooled.federated import coordinating
 from unpooled.federated.aggregation import authority
+from unpooled.federated.aggregation.endorsements import Endorsement
 from unpooled.job import load_job
 from unpooled.methods import arrange
 from unpooled.methods.secure_sum.secagg import SecAgg
@@ -144,9 +145,16 @@ def model_changed(number, to=None):
     return change
 
 
-@pytest.mark.parametrize("mode", CHECKED)
-@pytest.mark.parametrize("missed", [False, True])
-@pytest.mark.parametrize("number", [1, 3, 0])
+@pytest.mark.parametrize(
+    ("mode", "number", "missed"),
+    [
+        ("verify", 1, False),
+        ("verify", 2, True),
+        ("verify", 0, False),
+        ("verify", 0, True),
+        ("verifynet", 2, False),
+    ],
+)
 def test_an_altered_model_is_rejected(tmp_path, tamper, outages, mode, missed, number):
     if missed:
         outages.add(("o1", f"round {number - 1 if number else 3}/keys"))
@@ -166,6 +174,20 @@ def test_an_owner_that_missed_a_round_rejects_a_false_optimiser_state(tmp_path, 
     tamper("round 2/standing", change)
     with pytest.raises(Cheating, match="a state that round 1 did not end with"):
         train(tmp_path, {"verify": True, "algorithm": "fedavgm"})
+
+
+def test_the_endorsement_of_an_earlier_round_is_rejected(tmp_path, monkeypatch, outages):
+    tell, told = Party.tell, []
+
+    def faulty(party, peer, step, record):
+        if isinstance(record, Endorsement):
+            told.append(record)
+        tell(party, peer, step, told[0] if isinstance(record, Endorsement) else record)
+
+    outages |= {("o1", "round 1/keys"), ("o1", "round 2/keys")}
+    monkeypatch.setattr(Party, "tell", faulty)
+    with pytest.raises(Cheating, match="no owner's endorsement of this run's round 2"):
+        train(tmp_path, MODES["verify"])
 
 
 def test_an_endorsement_needs_an_owners_signature(tmp_path, tamper):

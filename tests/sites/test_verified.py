@@ -55,11 +55,11 @@ def test_an_owner_dies_and_rejoins_verifynet(sites):
         ("verifynet", "round 2/result", "not that of its owners"),
     ],
 )
-def test_a_forgery_ends_every_site_with_status_4(sites, mode, step, finding):
+def test_a_forgery_ends_every_honest_site_with_status_4(sites, mode, step, finding):
     group = sites(kind="mlp", model={"hidden": [32]}, network={"wait": 40}, **JOBS[mode])
     forger = group.names[0]
     group._launch(forger, partial(coordinate_falsely, forger, step))
     group.start_all(but=[forger])
-    for name, log in group.finish(status=4).items():
+    for name, log in group.finish(*group.others(forger), status=4).items():
         assert finding in " ".join(log.split())
         assert not (group.run(name) / "model").exists()
