@@ -54,7 +54,7 @@ def _in_range(value: float, name: str) -> Fraction:
 
 def _parts_of(value: Fraction, bits: int) -> int:
     """The least power of two that takes the value to 2^bits or more."""
-    return 1 << (math.ceil(2**bits / value) - 1).bit_length()
+    return 1 << (math.ceil((1 << bits) / value) - 1).bit_length()
 
 
 def _draw(fill: Callable[..., tuple[int, int]], count: int, *parameters: int) -> Array:

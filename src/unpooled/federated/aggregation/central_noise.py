@@ -64,7 +64,7 @@ class _Collector(RationedCollector):
             return None
         owners = self.plan.setting.owners
         coins = Chance().coins(self.plan.rate, len(owners))
-        return [owners[place] for place in np.flatnonzero(coins)]
+        return [owners[place] for place in np.flatnonzero(coins).tolist()]
 
     def gather(self, round: Round, rows: Mapping[str, int]) -> Gathered:
         plan, quantile, owners = self.plan, self.plan.quantile, self.plan.setting.owners
