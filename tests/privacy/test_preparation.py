@@ -15,10 +15,12 @@ from unpooled.data import readers
 from unpooled.data.agreement import Agreed
 from unpooled.data.dealing import hold_out_stably
 from unpooled.data.holding import Holding
+from unpooled.data.merging import Draft
 from unpooled.data.private import tallies
 from unpooled.data.private.answering import answer
 from unpooled.data.private.asking import Poll
 from unpooled.data.private.questions import Question, Reply
+from unpooled.data.schema import Feature, Label, Schema
 from unpooled.errors import BadMessage, DataError, Disagreement
 from unpooled.job import Data, load_job
 from unpooled.methods import arrange
@@ -354,3 +356,69 @@ def test_an_owner_with_only_unknown_classes_shows_no_error(tmp_path, cli, unit):
     job = write_job(tmp_path, owners, method="dp-fedavg", data={"columns": DECLARED}, **tables)
     assert "5 row(s) are left out" in cli("run", job, "--out", tmp_path / "run")
     assert report_of(tmp_path / "run")["dropped"] == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "added"),
+    [
+        (["1.234"] * 9 + ["word"] * 20, "0,5"),
+        (["1,5"] * 9 + ["2.5"] * 9 + ["word"] * 20, "3,5"),
+        (["1.234"] * 9, "0,5"),
+    ],
+)
+def test_one_row_moves_one_cell_even_where_it_tips_the_decimal_mark(tmp_path, cells, added):
+    def counted(cells):
+        holding = holding_of(tmp_path, "v\ty\n" + "".join(f"{cell}\t1\n" for cell in cells))
+        return tallies.histogram(holding, Question("magnitudes", "v"))
+
+    assert counted(cells).sum() == len(cells)
+    assert np.abs(counted([*cells, added]) - counted(cells)).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "added", "key", "stated", "shown"),
+    [
+        ("1.234", "0,5", "decimal", ".", ","),
+        ("01/02/2020", "13/02/2020", "date_order", "mdy", "dmy"),
+    ],
+)
+def test_one_row_may_not_change_how_the_others_are_read(tmp_path, cell, added, key, stated, shown):
+    def encoded(cells, convention):
+        owners = dict.fromkeys("abc", "v\ty\n" + "".join(f"{each}\tno\n" for each in cells))
+        job = write_job(tmp_path, owners, data={key: convention, "columns": {"y": DECLARED["y"]}})
+        kind = "number" if key == "decimal" else "date"
+        schema = Schema(Label("classification", ("no", "yes")), (Feature("v", kind, (), 0, 1),))
+        draft = Draft(schema, [], False, False, False, [], [], [])
+        earlier = Agreed(schema, draft, 30, dict.fromkeys("abc", 10))
+        return agree_on(job, ROWS, earlier=earlier).examples["a"].x[:9].tolist()
+
+    with pytest.raises(DataError, match=f"other rows may not settle which. Set data.{key}"):
+        encoded([*[cell] * 9, added], stated)
+    assert encoded([*[cell] * 9, added], shown) == encoded([cell] * 9, shown)
+
+
+def test_a_private_model_keeps_no_convention_that_a_row_has_shown(tmp_path):
+    owners = {"a": "v,y\n1,no\n2.5,yes\n", "b": "v,y\n1,no\n", "c": "v,y\n2,yes\n"}
+    job = write_job(tmp_path, owners, data={"columns": {"v": DECLARED["age"], "y": DECLARED["y"]}})
+    assert agree_on(job, None).conventions == {"decimal": "."}
+    assert agree_on(job, ROWS).conventions == {}
+
+
+def test_the_threshold_allows_for_the_rounding_up_of_the_noise():
+    rho, delta = 1e-7, 1e-12
+    widest = statistics.sigma_for(rho, ROWS) * math.sqrt(1 + 2**-20)
+    gap = statistics.threshold_for(rho, delta, ROWS) - ONE - 1
+    assert math.erfc(gap / widest / math.sqrt(2)) / 2 <= delta
+
+
+def test_the_guarantee_says_that_dealing_one_file_is_outside_epsilon(tmp_path):
+    method, _ = arranged(digits(tmp_path, 3), ROWS)
+    assert "not for a row of simulate.data" in str(whole_guarantee(method, None).trusts)
+
+
+@pytest.mark.parametrize(("noise", "said"), [("central", True), ("local", False)])
+def test_the_guarantee_says_whose_noise_the_histograms_rely_on(tmp_path, noise, said):
+    tables = {"privacy": {"epsilon": 8}, "method": "dp-fedavg", "options": {"noise": noise}}
+    job = write_job(tmp_path, cut(customers(9), 3), servers=["hub"], **tables)
+    trusts = str(whole_guarantee(arrange(load_job(job)), None).trusts)
+    assert ("no more than 1 owner(s) pool or skip their shares" in trusts) == said

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from unpooled.data.alignment import Layout
 from unpooled.data.labels import declaration, declared_classes
 from unpooled.data.merging import Draft
-from unpooled.data.private.questions import can_name_values, who_adds_noise
+from unpooled.data.private.questions import can_name_values, sharing_the_noise, who_adds_noise
 from unpooled.errors import listing
 from unpooled.methods.base import Guarantee, Method
 from unpooled.privacy.preparation import Preparation
@@ -24,6 +24,7 @@ def whole_guarantee(method: Method, agreed: Draft | Layout | None) -> Guarantee:
     guarantee = method.guarantee()
     draft = agreed if isinstance(agreed, Draft) else None
     if method.preparation:
+        guarantee.trusts.extend(_shared_noise(method, method.preparation, draft))
         guarantee.trusts.extend(_outside_epsilon(method, draft))
         found = _with_noise(method, method.preparation, draft)
     elif method.job.data.partition == "vertical":
@@ -90,18 +91,36 @@ def _by_rows(method: Method, draft: Draft | None) -> Iterator[_Disclosure]:
         yield everyone, thin_columns_warning(draft)
 
 
+def _shared_noise(method: Method, budget: Preparation, draft: Draft | None) -> Iterator[str]:
+    """Histograms may rely on the owners' noise even where training does not."""
+    summed = draft is None or set(draft.noisy or ()) - {"rows", "values", "class names"}
+    if summed and who_adds_noise(budget) == "distributed":
+        graph = method.graph_for_all()
+        spare = graph.quorum - sharing_the_noise(budget, graph)
+        yield (
+            f"in agreeing on the data, no more than {spare} owner(s) pool or skip their shares of "
+            "the noise, and the coordinator relays the sum's keys unchanged"
+        )
+
+
 def _outside_epsilon(method: Method, draft: Draft | None) -> Iterator[str]:
     forms = []
     if draft is None or draft.schema.features:
-        forms.append("column names, and how each file writes numbers and dates")
+        forms.append("column names, and each file's layout and encoding")
     if draft is None or draft.schema.array_shape:
         forms.append("the shape of an array's rows (for a sparse file, its highest column number)")
     public = ["the job, with all that it declares", "who the owners are", *forms]
     yield f"these are public, and outside epsilon: {'; '.join(public)}"
     yield (
-        "each owner has a row and no faulty cell, and its timing tells nothing: others see when "
-        "it answers or fails, outside epsilon"
+        "each owner has a row, no faulty or ambiguous cell, and data that meets its own policy, "
+        "and its timing tells nothing: others see when it answers, refuses or fails, outside "
+        "epsilon"
     )
+    if method.job.simulate:
+        yield (
+            "epsilon is for the owners' data as it is dealt, not for a row of simulate.data: one "
+            "row more deals all the others differently"
+        )
     exact = "notes and test metrics" if method.testers else "notes"
     yield f"each owner keeps its report to itself: its {exact} are exact, outside epsilon"
     if method.job.data.test:

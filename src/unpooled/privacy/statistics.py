@@ -19,6 +19,7 @@ MOST_VALUES_OF_A_PARTY = 32
 # From here up, a sum of discrete Gaussians costs what a single one does, to within 1e-270 for
 # each term and cell (Kairouz, Liu and Steinke, ICML 2021).
 _LEAST_SIGMA = 8.0
+_ROUNDED_UP = 1 + 2**-20  # the sampler's sigma is less than this many times the one asked for
 
 
 def sigma_for(rho: float, budget: Preparation, shared_by: int = 1) -> float:
@@ -56,7 +57,7 @@ def threshold_for(rho: float, delta: float, budget: Preparation) -> float:
     """A value that only one unit has gets past this with a chance of at most `delta` in all."""
     chance = delta / (MOST_VALUES_OF_A_PARTY if budget.unit == "party" else 1)
     # A discrete Gaussian's tail from m + 1 is within the continuous one's from m.
-    return ONE + 1 - sigma_for(rho, budget) * NormalDist().inv_cdf(chance)
+    return ONE + 1 - _ROUNDED_UP * sigma_for(rho, budget) * NormalDist().inv_cdf(chance)
 
 
 def common_values(

@@ -16,7 +16,7 @@ from unpooled.data.encoding import encode_examples, encode_features
 from unpooled.data.examples import Examples
 from unpooled.data.holding import Holding, drop_other_classes, drop_unlabelled
 from unpooled.data.merging import Draft
-from unpooled.data.private.agreement import agree_privately, require_readable
+from unpooled.data.private.agreement import agree_privately, require_readable, require_separate_rows
 from unpooled.data.reading import read_for, settled
 from unpooled.data.schema import Schema
 from unpooled.data.sources import Arrays, Table, notes_on
@@ -63,6 +63,8 @@ class Prepared:
     @property
     def conventions(self) -> dict[str, str]:
         """The decimal mark and date order, where all the tables here that show one agree."""
+        if self.is_private:
+            return {}  # they are saved with the model, and a single row can show one
         shown: dict[str, set[str]] = {}
         for own in islice(self.holdings.values(), _OWNERS_HEARD):
             if isinstance(own.source, Table):
@@ -94,7 +96,7 @@ def prepare(
 ) -> Prepared:
     if method.preparation:
         for own in holdings.values():
-            require_readable(own)
+            require_readable(own, method.preparation)
     engine.assemble(holdings)
     if method.job.data.partition == "horizontal":
         prepared = _by_rows(method, engine, holdings, earlier)
@@ -106,6 +108,8 @@ def prepare(
         if prepared.is_private:
             source = drop_other_classes(source, schema.label, own.settings, own.notes)
             test = test and drop_other_classes(test, schema.label, own.settings, own.notes)
+        if method.preparation and method.preparation.unit == "row":
+            require_separate_rows(source, schema, own.settings)
         prepared.examples[owner] = _encode(own, source, schema, own.settings)
         if not len(source) and method.preparation and method.preparation.unit == "party":
             prepared.examples[owner] = _blank_row(prepared.examples[owner])
@@ -158,7 +162,8 @@ def _by_rows(
 
 def _blank_row(like: Examples) -> Examples:
     """A party with no usable row must not stand out, and its noise covers whatever it trains on."""
-    return Examples(np.zeros((1, *like.x.shape[1:]), like.x.dtype), np.zeros(1, np.int64))
+    x = np.zeros((1, *like.x.shape[1:]), like.x.dtype)
+    return Examples(x, np.zeros(1, like.labels().dtype))
 
 
 def _charge(method: Method, engine: Host, owner: str) -> None:

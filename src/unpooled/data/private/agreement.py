@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from unpooled.data import cells, merging
 from unpooled.data.agreement import Agreed, Terms, admit, announce, verdict
-from unpooled.data.holding import Holding, SeenKind, Survey, form_of
-from unpooled.data.labels import declaration, declared_classes
+from unpooled.data.cells.columns import Measure
+from unpooled.data.holding import Holding, SeenKind, Survey, form_of, measurements
+from unpooled.data.labels import Labels, declaration, declared_classes
 from unpooled.data.merging import Draft
 from unpooled.data.private.answering import answer
 from unpooled.data.private.asking import Poll
+from unpooled.data.private.cells_alone import require_read_alone
 from unpooled.data.private.settling import Settling
-from unpooled.data.schema import Feature, Label
-from unpooled.data.sources import Arrays
+from unpooled.data.schema import Feature, Label, Schema
+from unpooled.data.sources import Arrays, Table
 from unpooled.data.text import TextHolding
 from unpooled.errors import BadMessage, DataError
 from unpooled.job import Data
@@ -43,15 +45,36 @@ def agree_privately(
     return replace(agreed, rows=rows) if rows else agreed
 
 
-def require_readable(holding: Holding) -> None:
+def require_readable(holding: Holding, budget: Preparation) -> None:
     """Raise for a bad cell now, before any owner has spent anything."""
     source, settings = holding.source, holding.settings
     if declared_task(settings) == "regression":
-        holding.labels.numbers()
+        _require_measurable(holding.labels.table, holding.labels.column, "number", settings, budget)
     if not isinstance(source, Arrays):
         for name in holding.feature_names():
             if (kind := cells.kind_of(source, name, settings)) in ("number", "date"):
-                holding.values(Feature(name, "number" if kind == "number" else "date"))
+                measure: Measure = "number" if kind == "number" else "date"
+                _require_measurable(source, name, measure, settings, budget)
+
+
+def require_separate_rows(source: Table | Arrays, schema: Schema, settings: Data) -> None:
+    """Raise unless each of the rows to train on is encoded as it would be without the others."""
+    if schema.label.task == "regression":
+        labels = Labels(source, settings)
+        require_read_alone(labels.table, labels.column, "number", settings)
+    if isinstance(source, Table):
+        for feature in schema.features:
+            if feature.kind != "category" and (name := source.find(feature.name)):
+                require_read_alone(source, name, feature.kind, settings)
+
+
+def _require_measurable(
+    table: Table, column: str, measure: Measure, settings: Data, budget: Preparation
+) -> None:
+    if budget.unit == "row":
+        require_read_alone(table, column, measure, settings)
+    else:
+        measurements(table, Feature(column, measure), settings)
 
 
 def declared_task(settings: Data) -> Task | None:

@@ -65,6 +65,8 @@ def _is_proper(question: Question, budget: Preparation, holding: Holding) -> boo
 
 
 def _histogram(question: Question, terms: Terms, budget: Preparation, holding: Holding) -> Array:
+    if budget.unit == "row":
+        tallies.require_own_points(holding, question)
     counts = statistics.bounded(tallies.histogram(holding, question), budget)
     if who_adds_noise(budget) == "central":
         return counts

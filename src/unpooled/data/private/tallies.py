@@ -5,11 +5,12 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from unpooled.data.cells.columns import Columns
+from unpooled.data.cells.columns import Columns, Measure
 from unpooled.data.cells.spelling import stored
 from unpooled.data.holding import E_MAIL, Holding, measurements
 from unpooled.data.labels import class_key
 from unpooled.data.private import classes
+from unpooled.data.private.cells_alone import read_alone, require_read_alone
 from unpooled.data.private.questions import DATE, OCTAVES, TEXT, ZERO, Question
 from unpooled.data.schema import Feature
 from unpooled.data.sources import Table
@@ -33,6 +34,13 @@ def histogram(holding: Holding, question: Question) -> Array:
         for name, count in _class_counts(holding).items():
             counts[numbers.get(class_key(name), -1)] += count
     return counts
+
+
+def require_own_points(holding: Holding, question: Question) -> None:
+    """Raise if one row could move others on the grid. A label may only now prove a quantity."""
+    if question.topic in ("numbers", "dates"):
+        measure: Measure = "number" if question.topic == "numbers" else "date"
+        require_read_alone(*_column(holding, question), measure, holding.settings)
 
 
 def value_counts(holding: Holding, question: Question) -> dict[str, int]:
@@ -64,17 +72,14 @@ def _magnitudes(holding: Holding, question: Question) -> Array:
     parsed = columns.parsed("number", name)
     if dtype == pl.Boolean or dtype.is_temporal():
         return np.full(columns.texts(name).count(), TEXT if dtype == pl.Boolean else DATE)
-    is_plain = bool(np.all(parsed.readable[parsed.present]))
-    values = next(iter(parsed.readings.values()))
-    if is_plain and columns.kind(name) == "number":
-        values = columns.values("number", name)
+    values = read_alone(table, name, "number", holding.settings)
     fractions, exponents = np.frexp(np.abs(values))
     places = np.clip(exponents - (fractions == 0.5), OCTAVES[0], OCTAVES[-1]) - OCTAVES[0]
     places[values == 0] = ZERO
-    if not is_plain:
+    if not np.all(parsed.readable[parsed.present]):
         words = np.where(columns.parsed("date", name).readable, DATE, TEXT)
         places = np.where(parsed.readable, places, words)
-    counted: Array = places[parsed.present & ~(parsed.readable & np.isnan(values))]
+    counted: Array = places[parsed.present]
     return counted
 
 
