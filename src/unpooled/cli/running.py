@@ -51,6 +51,9 @@ def summarise(report: dict[str, Any], out: Path) -> None:
     )
     if report["metrics"]:
         say(f"Test: {figures(report['metrics'])}")
+    if (guarantee := report["guarantee"])["epsilon"] is not None:
+        spent = f"epsilon {guarantee['epsilon']:.4g}, delta {guarantee['delta'] or 0:.3g}"
+        say(f"Spent in all, for each {guarantee['unit']}: {spent}")
     if report["dropped"]:
         say(f"Missed a round or more: {listing(report['dropped'])}")
     say(f"Who learnt what: {out / 'report.html'}")

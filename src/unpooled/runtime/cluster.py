@@ -31,8 +31,10 @@ class RayPool(Executor):
             raise JobError('The Ray cluster has no GPU. Set training.device = "cpu".')
         self.workers = max(1, int(resources.get("GPU" if uses_gpu else "CPU", 0)))
         self.nodes: set[str] = set()  # those that have done some work
-        needs = {"num_gpus": int(uses_gpu), "scheduling_strategy": "SPREAD"}
-        self._task = ray.remote(max_retries=_TRIES, max_calls=0, **needs)(_work_there)
+        remote = ray.remote(
+            num_gpus=int(uses_gpu), max_calls=0, max_retries=_TRIES, scheduling_strategy="SPREAD"
+        )
+        self._task: Any = remote(_work_there)
         self._stored = lru_cache(16)(ray.put)  # a function holds the plan, so it is sent once
 
     def submit(self, function: Callable[..., Any], /, *requests: Any, **_: Any) -> Future[Any]:

@@ -84,7 +84,7 @@ class _Run:
         if self.invented:
             method.warnings.append(
                 f"The rows of {listing(self.invented)} are invented, so this run tries the job out "
-                "and its model and metrics mean nothing."
+                "and its model, metrics and any epsilon mean nothing."
             )
         for warning in method.warnings:
             listener.warn(warning)
