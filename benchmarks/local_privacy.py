@@ -26,11 +26,15 @@ PAPERS = [
 ]
 
 
+def job_for(data, method):
+    """The classes are declared, since a small budget cannot find them under local noise."""
+    classes = f"columns.y.categories = {list('0123456789')}"
+    return mnist_job(data, method, "logistic").replace('"horizontal"', f'"horizontal", {classes}')
+
+
 def on_defaults(data, method, epsilon):
     started = time.perf_counter()
-    report = run_job(
-        mnist_job(data, method, "logistic"), simulate__parties=1000, privacy__epsilon=epsilon
-    )
+    report = run_job(job_for(data, method), simulate__parties=1000, privacy__epsilon=epsilon)
     alone = report["settings"].get("epsilon_without_shuffler")
     print(
         f"{method}, epsilon {report['guarantee']['epsilon']:.3g}: "
@@ -65,7 +69,7 @@ def leave_envelopes_open():
 def as_in_paper(data, method, owners, each, values, crowd, keys):
     local = Pure(each, values * ROUNDS)
     training = shuffle_cost(each, crowd, values * ROUNDS) if crowd else local
-    text = mnist_job(data, method, "logistic").replace("parties = 3", f"parties = {owners}")
+    text = job_for(data, method).replace("parties = 3", f"parties = {owners}")
     text = text.replace(f'"{method}"', f'"{method}", coordinates = {values}, {keys}')
     text += f"privacy = {{ epsilon = {budget_for(training)}, delta = {DELTA} }}\n"
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):

@@ -41,19 +41,27 @@ def job_for(folder, method, owners=3, epsilon=8, **tables):
         cut(customers(20 * owners), owners),
         method=method,
         data={"columns": COLUMNS},
-        privacy={"epsilon": epsilon, **tables.pop("privacy", {})},
+        privacy={"epsilon": epsilon},
         test=customers(400, seed=1),
         **tables,
     )
 
 
-def crowd_job(folder, method, owners, **tables):
-    """Simulated owners of a file, which is quicker than a file for each."""
-    job = job_for(folder, method, **tables)
-    customers(20 * owners).write_csv(folder / "all.csv")
-    simulate = f'[simulate]\ndata = "all.csv"\nparties = {owners}\n'
-    job.write_text(job.read_text().split("[parties")[0] + simulate)
-    return job
+def crowd_job(folder, method):
+    """200 simulated owners of arrays, which are quicker to read than tables."""
+    x = np.random.default_rng(0).normal(size=(4400, 4)).astype(np.float32)
+    y = (x @ [1, -1, 0.5, 1] > 0).astype(np.int64)
+    np.savez(folder / "all.npz", x=x[400:], y=y[400:])
+    return write_job(
+        folder,
+        {},
+        method=method,
+        test=(x[:400], y[:400]),
+        data={"columns": {"y": {"categories": ["0", "1"]}}},
+        privacy={"epsilon": 40},
+        training={"rounds": 3},
+        simulate={"data": "all.npz", "parties": 200, "dropout": 0.1},
+    )
 
 
 def rehearse(cli, job, *options):
@@ -67,11 +75,10 @@ def received(job, party, peer):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_crowd_learns_and_the_total_epsilon_is_reported(cli, tmp_path, method):
-    job = crowd_job(tmp_path, method, 200, epsilon=40, training={"rounds": 3})
-    cli("run", job, "--out", tmp_path / "run", "--set", "simulate.dropout=0.1")
+    cli("run", crowd_job(tmp_path, method), "--out", tmp_path / "run")
     report = report_of(tmp_path / "run")
     guarantee, settings = report["guarantee"], report["settings"]
-    assert report["metrics"]["auc"] > 0.7 and report["dropped"]
+    assert report["metrics"]["auc"] > 0.85 and report["dropped"]
     assert 39.5 < guarantee["epsilon"] <= 40 and guarantee["unit"] == "party"
     assert "loss" not in (tmp_path / "run" / "metrics.jsonl").read_text()
     if method == "rr-ladp":

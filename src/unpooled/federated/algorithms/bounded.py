@@ -62,6 +62,13 @@ class FedSgd(Bounded):
         descent = self.step(weights, call.own, np.arange(call.own.examples.rows), 1.0)
         return descent.vector[: self.setting.trained_size].astype(np.float64)
 
+    def apply(self, state: State, round: Round, gathered: Gathered) -> State:
+        """There is no local rate to decay, so the default step falls over the last half itself."""
+        left = 1 - (round.number - 1) / self.setting.rounds
+        share = min(1.0, 2 * left) if math.isfinite(self.pace.tolerated) else 1.0
+        step = self.pace.step(share * self.clip, len(gathered.arrived))
+        return {"weights": self.shifted(state["weights"], step * gathered.mean)}
+
 
 @dataclass(frozen=True, eq=False)
 class LayerRanges(Bounded):

@@ -25,7 +25,7 @@ _LEAST_EPSILON = 1e-6  # of one value; below it the probabilities cannot be told
 
 
 class LocalOptions(Options):
-    preparation_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+    preparation_share: Annotated[float, Field(ge=0.001, le=0.9)] | None = Field(
         None,
         description="of the budget, for agreeing on the data (default 0.1; 0.9 for an undeclared "
         "table with under 100 owners)",
@@ -42,6 +42,7 @@ class Local(Private):
     coordinator_opens = "each owner's randomised report"
     # The defaults of `Pace`. The noise is about what all rounds add to a first-layer output.
     usual_rate: ClassVar[float] = 4.0
+    regression_rate: ClassVar[float] = 1.0
     tolerated_noise: ClassVar[float] = 3.0
 
     def __init__(self, job: Job) -> None:
@@ -124,7 +125,8 @@ class Local(Private):
         if rate is not None:
             return Pace(rate, math.inf, deviation)
         tolerated = self.tolerated_noise / math.sqrt(self.rounds * task.columns)
-        return Pace(self.usual_rate, tolerated, deviation)
+        squared = task.architecture.objective.loss == "squared"  # eight times as curved
+        return Pace(self.regression_rate if squared else self.usual_rate, tolerated, deviation)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"reports_per_owner": self.reports} | self.chosen

@@ -59,6 +59,7 @@ class LdpFedSgd(Local):
     )
 
     options: SgdOptions
+    regression_rate = 0.7
 
     def __init__(self, job: Job) -> None:
         self.default_rounds = max(1, min(10, len(job.owners) // 50))
