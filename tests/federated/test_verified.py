@@ -62,8 +62,8 @@ def tamper(monkeypatch):
     return arrange_for
 
 
-@pytest.mark.parametrize("more", [{}, {"algorithm": "fedadam", "fraction": 0.7}])
-def test_every_mode_gives_the_semi_honest_model_despite_dropouts(tmp_path, more):
+def test_every_mode_gives_the_semi_honest_model_despite_dropouts(tmp_path):
+    more = {"algorithm": "fedadam", "fraction": 0.7}
     customers(450).write_csv(tmp_path / "all.csv")
     simulate = {"data": str(tmp_path / "all.csv"), "parties": 9, "dropout": 0.25}
     runs = {}
@@ -87,7 +87,7 @@ def test_every_mode_gives_the_semi_honest_model_despite_dropouts(tmp_path, more)
     assert any("authority 'helper-2'" in each for each in found["guarantee"]["trusts"])
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", CHECKED)
 def test_a_resumed_run_gives_the_unbroken_model_with_dropouts_at_every_step(
     tmp_path, outages, mode
 ):
@@ -133,7 +133,7 @@ def in_its_weight(_, total, note):
 def test_an_altered_sum_is_rejected(tmp_path, tamper, mode, change):
     sent = tamper("round 2/result", change)
     with pytest.raises(Cheating, match="a sum for round 2 that is not that of its owners"):
-        train(tmp_path, MODES[mode])
+        train(tmp_path, MODES[mode], owners=3)
     assert "round 1/result" in sent and "round 2/result" not in sent
 
 

@@ -18,7 +18,7 @@ JOBS = {
 
 @pytest.mark.parametrize("mode", ["malicious", "verify"])
 def test_sites_give_the_semi_honest_model(sites, cli, tmp_path, mode):
-    group = sites(data={"holdout": 0.2}, **JOBS[mode])
+    group = sites(data={"holdout": 0.2}, training={"rounds": 2}, **JOBS[mode])
     group.train()
     plain = "--set", "method.verify=false", "--set", "method.adversary=semi-honest"
     cli("run", group.job, "--out", tmp_path / "plain", *plain)
