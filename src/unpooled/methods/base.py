@@ -85,6 +85,7 @@ class Task:
     score: Callable[[nn.Module], Metrics]  # on the job's test rows, if it has any
     layout: Layout | None = None  # in a vertical job
     welcome: Callable[[Party], Mapping[str, int]] = lambda party: {}  # owners that join late
+    agreement: bytes = b""  # a digest of the schema and the total of rows, as told to this party
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ class Method(ABC):
     askers: Sequence[str] = ()  # besides the recipients
     preparation: Preparation | None = None  # under differential privacy
     admits_latecomers = False
+    secret_sample = False  # only the leader may learn in which rounds an owner was called
     spare_owners = 0  # how many it can start without
     lengthening_keys: tuple[str, ...] = ()  # job keys that may change when a run resumes
     quorum: int  # the fewest owners over whom a sum may be opened
@@ -192,6 +194,8 @@ class Method(ABC):
     @property
     def sums_tests(self) -> bool:
         """Whether enough owners of rows have test rows for a secure sum to hide each."""
+        if self.preparation:
+            return False  # the sum would be outside the privacy budget
         fewest = min(3, len(self.owners), self.quorum)
         return self.job.data.partition == "horizontal" and len(self.testers) >= fewest
 
