@@ -28,7 +28,7 @@ PAPERS = [
 
 def job_for(data, method):
     """The classes are declared, since a small budget cannot find them under local noise."""
-    classes = f"columns.y.categories = {list('0123456789')}"
+    classes = f"label = 'y', columns.y.categories = {list('0123456789')}"
     return mnist_job(data, method, "logistic").replace('"horizontal"', f'"horizontal", {classes}')
 
 
