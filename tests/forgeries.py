@@ -1,5 +1,7 @@
 """A coordinator that cheats, for tests at real sites."""
 
+from msgspec.structs import replace
+
 from unpooled.cli import main
 from unpooled.net import Party
 
@@ -15,4 +17,22 @@ def coordinate_falsely(name, at):
         send(party, peer, step, first, *rest)
 
     Party.send = faulty
+    _run(name)
+
+
+def rescale_for_one(name, victim):
+    """A site that tells one owner a tiny spread, so that its update would drown the others."""
+    tell = Party.tell
+
+    def faulty(party, peer, step, record):
+        if (peer, step) == (victim, "schema"):
+            features = tuple(replace(each, spread=each.spread / 99) for each in record.features)
+            record = replace(record, features=features)
+        tell(party, peer, step, record)
+
+    Party.tell = faulty
+    _run(name)
+
+
+def _run(name):
     main(["party", "job.toml", "--name", name, "--key", f"{name}.key", "--out", "run"])

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from unpooled.errors import Cheating, JobError, PartyError
 from unpooled.federated import coordinating
@@ -199,13 +200,19 @@ def test_an_endorsement_needs_an_owners_signature(tmp_path, tamper):
         train(tmp_path, MODES["verify"])
 
 
-def test_a_false_total_of_rows_is_rejected(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("mode", "total", "finding"),
+    [("verify", 301, "false total"), ("verify", 2**45, "away"), ("malicious", 2**45, "away")],
+)
+def test_a_false_total_of_rows_is_rejected(tmp_path, monkeypatch, tamper, mode, total, finding):
     def inflate(coordinator):
-        coordinator.all_rows = 301
+        coordinator.all_rows = total
 
     monkeypatch.setattr(coordinating._Coordinator, "_welcome", inflate)
-    with pytest.raises(Cheating, match="false total of rows"):
-        train(tmp_path, MODES["verify"])
+    sent = tamper("", None)
+    with pytest.raises(Cheating, match=finding):
+        train(tmp_path, MODES[mode])
+    assert ("round 1/masked" in sent) == (total == 301)
 
 
 def test_different_models_are_caught_before_any_input_is_sent(tmp_path, tamper):
@@ -278,3 +285,45 @@ def test_verifynet_says_how_to_install_its_library(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "py_arkworks_bls12381", None)
     with pytest.raises(JobError, match=r"unpooled\[pairings\]"):
         arrange(job_in(tmp_path, MODES["verifynet"]))
+
+
+def mislead(monkeypatch, at, change):
+    """Makes the coordinator change the record that it tells a party at a step."""
+    tell = Party.tell
+
+    def faulty(party, peer, step, record):
+        lies = (party.name, step) == ("hub", at) and peer != "hub"
+        tell(party, peer, step, change(peer, record) if lies else record)
+
+    monkeypatch.setattr(Party, "tell", faulty)
+
+
+def test_owners_cannot_be_told_that_their_rows_weigh_nothing(tmp_path, monkeypatch):
+    mislead(monkeypatch, "rows", lambda peer, told: told if peer == "o0" else (300, {peer: 0}))
+    with pytest.raises(Cheating, match="row count"):
+        train(tmp_path, MODES["verify"], rounds=1)
+
+
+def test_column_statistics_are_summed_only_for_one_draft(tmp_path, monkeypatch):
+    def reorder(peer, draft):
+        schema = replace(draft.schema, features=draft.schema.features[::-1])
+        return replace(draft, schema=schema) if peer == "o1" else draft
+
+    mislead(monkeypatch, "categories", reorder)
+    with pytest.raises(Cheating, match="column statistics/keys"):
+        train(tmp_path, MODES["malicious"], rounds=1)
+
+
+def test_a_round_is_not_repeated_with_one_owners_state_reset(tmp_path, tamper):
+    def reset(peer, heading, *_):
+        heading[-1] *= peer != "o1"
+
+    options = MODES["malicious"] | {"algorithm": "scaffold"}
+    last = train(tmp_path, options, owners=3) / "checkpoints/hub/step-3.safetensors"
+    last.unlink()
+    train(tmp_path, options, True, owners=3)
+    last.unlink()
+    sent = tamper("model", reset)
+    with pytest.raises(PartyError, match="repeats round 3"):
+        train(tmp_path, options, True, owners=3)
+    assert "round 3/unmask" not in sent

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from forgeries import coordinate_falsely
 
 from consortium import until
+from forgeries import coordinate_falsely, rescale_for_one
 from support import report_of, weights_of
 
 JOBS = {
@@ -63,3 +63,11 @@ def test_a_forgery_ends_every_honest_site_with_status_4(sites, mode, step, findi
     for name, log in group.finish(*group.others(forger), status=4).items():
         assert finding in " ".join(log.split())
         assert not (group.run(name) / "model").exists()
+
+
+def test_owners_that_were_told_different_scales_send_no_update(sites):
+    group = sites(network={"wait": 40}, **JOBS["verify"])
+    group._launch("hub", partial(rescale_for_one, "hub", "o1"))
+    group.start_all(but=["hub"])
+    for log in group.finish(*group.others("hub"), status=4).values():
+        assert "round 1/keys" in " ".join(log.split())

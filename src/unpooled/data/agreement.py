@@ -7,6 +7,7 @@
 An owner that joins later, or a run that resumes, takes the schema as it stands.
 """
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,7 @@ from unpooled.data import merging
 from unpooled.data.holding import SUM_BYTES, Holding, Survey, Vocabulary
 from unpooled.data.merging import Draft
 from unpooled.data.schema import Schema
-from unpooled.errors import BadMessage, DataError, Disagreement
+from unpooled.errors import BadMessage, Cheating, DataError, Disagreement
 from unpooled.job import Data
 from unpooled.net import Array, Party, lead_and_follow
 
@@ -78,6 +79,13 @@ def admit(
     if odd := [owner for owner, count in rows.items() if not 0 < count < 2**40]:
         raise BadMessage(f"Party '{odd[0]}' gave a number of rows that cannot be right.")
     return rows
+
+
+def digest_of(told: Draft | Schema, total_rows: int = 0) -> bytes:
+    """Owners compare it in a signed sum. Different scales would make one of them stand out."""
+    # As it arrives, so that a 0 at the leader and a 0.0 elsewhere count as the same.
+    arrived = msgspec.msgpack.decode(msgspec.msgpack.encode(told), type=type(told))
+    return hashlib.sha256(msgspec.msgpack.encode([arrived, total_rows])).digest()
 
 
 def schema_alone(holding: Holding, terms: Terms) -> tuple[Schema, Draft]:
@@ -168,11 +176,16 @@ def _follow(terms: Terms, holding: Holding | None, party: Party) -> Agreed:
         if holding and not holding.offers([*others, *(each.name for each in schema.features)]):
             raise BadMessage(f"Party '{leader}' asked for a column that the job leaves out.")
 
+    def check_exact(draft: Draft) -> None:
+        if draft.noisy is not None:  # owners would drop the rows of classes that it leaves out
+            raise BadMessage(f"Party '{leader}' claimed noisy statistics, in a job without any.")
+
     opening: type[Agreed | None] = Agreed | None  # type: ignore[assignment]
     if earlier := party.hear(leader, "opening", opening):
         if not holding:
             return earlier
         check_offered(earlier.schema)
+        check_exact(earlier.draft)
         party.tell(leader, "rows", len(holding.source))
         return replace(earlier, rows={party.name: len(holding.source)})
     if holding:
@@ -183,18 +196,23 @@ def _follow(terms: Terms, holding: Holding | None, party: Party) -> Agreed:
         party.tell(leader, "vocabulary", holding.vocabulary(draft.open_columns, draft.open_classes))
     draft = verdict(party, leader, "categories", Draft)
     check_offered(draft.schema)
+    check_exact(draft)
     if holding and draft.sum_length:
         task, group = _statistics(terms, draft)
         sums = holding.sums(draft.schema, draft.measures_label, draft.counts_classes)
         Contributor(party, leader).contribute(task, lambda: group.encode(sums))
     schema = verdict(party, leader, "schema", Schema)
     check_offered(schema)
-    return Agreed(schema, draft, *party.hear(leader, "rows", tuple[int, dict[str, int]]))
+    total, rows = party.hear(leader, "rows", tuple[int, dict[str, int]])
+    # This count weights the owner's updates. With 0 for all others, a sum would be one update.
+    if holding and rows.get(party.name) != len(holding.source):
+        raise Cheating(f"Party '{leader}' gave '{party.name}' a row count that is not its own.")
+    return Agreed(schema, draft, total, rows)
 
 
 def _statistics(terms: Terms, draft: Draft) -> tuple[Sum, WideIntegers]:
     group = WideIntegers(draft.sum_length, SUM_BYTES)
-    return Sum("column statistics", terms.graph, group), group
+    return Sum("column statistics", terms.graph.about(digest_of(draft)), group), group
 
 
 def announce(

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from unpooled.crypto.secure_sum import Sum, WideIntegers
-from unpooled.data.agreement import Terms, add_up
+from unpooled.data.agreement import Terms, add_up, digest_of
 from unpooled.data.holding import SUM_BYTES, Holding
 from unpooled.data.merging import scale_from
 from unpooled.data.schema import Feature, Schema
@@ -37,7 +37,7 @@ def joint_summaries(
     group = WideIntegers(sum(map(_length, columns)), SUM_BYTES)
     # Without an owner who was in the schema's sum, the difference of the two sums would be that
     # owner's own figures, and its rows would pass for missing values.
-    graph = replace(terms.graph, quorum=len(terms.owners))
+    graph = replace(terms.graph, quorum=len(terms.owners)).about(digest_of(schema))
     return add_up(
         party,
         terms,

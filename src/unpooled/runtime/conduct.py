@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from torch import nn
 
-from unpooled.data.agreement import Agreed
+from unpooled.data.agreement import Agreed, digest_of
 from unpooled.data.examples import Examples
 from unpooled.data.merging import Draft
 from unpooled.errors import DataError, Diverged, Error, JobError, listing
@@ -125,6 +125,7 @@ class _Run:
             self._score,
             prepared.layout,
             welcome,
+            agreement=digest_of(prepared.schema, prepared.total_rows),
         )
         self.engine.on_progress = self._on_progress
         running = self._report("running")

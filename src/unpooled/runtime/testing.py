@@ -46,7 +46,7 @@ def score_at_owners(
         return scoring.from_tally(label, np.sum(tallies, axis=0)) if tallies else {}
     terms = replace(terms_of(method), owners=method.testers, graph=method.graph_for_testers())
     testers = set(terms.owners)
-    job = Sum("test scores", terms.graph, Words(scoring.tally_length(label)))
+    job = Sum("test scores", terms.graph.about(task.agreement), Words(scoring.tally_length(label)))
 
     def take_part(party: Party) -> Metrics:
         value = (lambda: own_tally(party.name)) if party.name in testers else None

@@ -22,6 +22,10 @@ class Graph(msgspec.Struct, frozen=True):
     roster: tuple[str, ...] = ()
     context: bytes = b""  # what else those owners must agree on, such as the job
 
+    def about(self, digest: bytes) -> "Graph":
+        """The same graph, for owners who must also have been told the same thing."""
+        return msgspec.structs.replace(self, context=self.context + digest)
+
     def draw(self) -> dict[int, list[int]]:
         """Neighbours for owners 1 to n: those nearest on a randomly ordered circle (Harary)."""
         circle = list(range(1, self.owners + 1))

@@ -30,6 +30,9 @@ class Sum:
     # A hash of what the inputs were computed from. Owners who were given different models derive
     # masks that do not cancel, so a coordinator cannot single one out (Pasquini et al., CCS 2022).
     binding: bytes = b""
+    # For a signed sum whose inputs depend on more than the binding covers: after a restart, an
+    # owner repeats it only with the very same input.
+    pinned: bool = False
 
     def step(self, phase: str) -> str:
         return f"{self.label}/{phase}"

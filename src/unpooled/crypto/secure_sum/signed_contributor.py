@@ -6,6 +6,7 @@ can come from another sum, round or run. An old offer can be replayed, but nobod
 shares in its name, and an owner masks only with those whose shares it has opened.
 """
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -64,8 +65,12 @@ class SignedContribution:
         held, secret = self._swap_shares(session, offers)
         seat, receipt = Seat(self._number, session, secret), statement("masked", session, [*held])
         partners = {other: offers[other].mask_key for other in held if other != self._number}
-        self._send_masked(partners, receipt, *value(seat))
+        own, note = value(seat)
+        pin = hashlib.sha256(own.tobytes()).digest() if self._task.pinned else b""
+        self._send_masked(partners, receipt, own, note)
+        del own
         survivors = self._hear_survivors(held, receipt)
+        self._commit_to(survivors, pin)
         self._confirm(session, survivors)
         shares = unmasking_shares(held, set(survivors))
         self._party.send(self._coordinator, self._task.step("unmask"), shares)
@@ -158,20 +163,20 @@ class SignedContribution:
     def _confirm(self, session: bytes, survivors: list[int]) -> None:
         """Sign one list, and go on only if a quorum has signed it. No other list can have one."""
         task, said = self._task, statement("survivors", session, survivors)
-        self._commit_to(survivors)
         self._party.tell(self._coordinator, task.step("confirm"), self._credentials.sign(said))
         signed = self._party.hear(self._coordinator, task.step("unmask"), dict[int, Signature])
         self._require_quorum("unmask", signed, survivors)
         self._require_signed("unmask", signed, said, "the same list of survivors")
 
-    def _commit_to(self, survivors: list[int]) -> None:
+    def _commit_to(self, survivors: list[int], pin: bytes) -> None:
         """A sum may be repeated after a restart, but two lists would show their difference."""
-        label, names = self._task.label, [self._names[each] for each in survivors]
-        entry = statement("list", self._task.binding, names).hex() + listing(names, 20)
+        task, names = self._task, [self._names[each] for each in survivors]
+        label, basis = task.label, statement("list", task.graph.context, task.binding, pin, names)
+        entry = basis.hex() + listing(names, 20)
         if (earlier := self._journal.get(label)) and earlier != entry:
             raise PartyError(
                 f"The coordinator '{self._coordinator}' repeats {label} with other owners or "
-                "another model, and the difference of the two sums could show one owner's part. "
+                "other inputs, and the difference of the two sums could show one owner's part. "
                 f"Resume with just the owners of the first attempt: {earlier[64:]}."
             )
         self._journal.put(label, entry)

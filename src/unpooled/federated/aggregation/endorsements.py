@@ -23,7 +23,7 @@ class Result(msgspec.Struct, frozen=True):
     number: int
     model: str
     state: str  # with the coordinator's optimiser
-    origin: str  # the state after round 1, which tells this run from others of the same job
+    origin: str  # the state after round 1, which tells it from runs that began otherwise
 
     @classmethod
     def of(cls, algorithm: FedAvg, number: int, state: State, origin: str) -> Self:

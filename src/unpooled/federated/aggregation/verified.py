@@ -31,8 +31,6 @@ from unpooled.federated.setting import Gathered, Round, State, Update
 from unpooled.net import Array, Expect, Party
 from unpooled.net.codec import like
 
-# The total of all rows sets the rounding, and owners can check it only when all are in the sum.
-_MOST_ROWS_PER_ROW_IN_A_SUM = 2**20
 _RESULTS_KEPT = 3  # a resumed run goes back two rounds at most
 _ORIGIN, _ENDORSEMENT, _ALGORITHM = "origin", "endorsement", "algorithm "
 
@@ -121,6 +119,7 @@ class VerifiedSender(SignedSender):
         super().accept(number, news)
 
     def send(self, round: Round, rows: int, make: Callable[[], Update]) -> None:
+        self.require_fine_rounding(round, rows)
         party, tags, (task, group) = self.party, self.verified.tags, self.verified.sum_in(round)
 
         def tagged(seat: Seat) -> tuple[Array, bytes]:
@@ -139,8 +138,7 @@ class VerifiedSender(SignedSender):
         if not tags.holds(self._key(seat), survivors, words, Tag(residue, note.tobytes())):
             raise self._cheating(f"sent a sum for {round.label} that is not that of its owners")
         everyone = len(survivors) == len(self.verified.setting.owners)
-        most = 1 if everyone else _MOST_ROWS_PER_ROW_IN_A_SUM
-        if not int(words[-1]) <= round.all_rows <= int(words[-1]) * most:
+        if (beyond := round.all_rows - int(words[-1])) < 0 or (everyone and beyond):
             raise self._cheating(f"gave a false total of rows in {round.label}")
         names = [task.graph.roster[each - 1] for each in survivors]
         algorithm = self.verified.algorithm

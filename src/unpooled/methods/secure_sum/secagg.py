@@ -52,7 +52,8 @@ class SecAgg(Federated):
             "learns that round's sum and nothing more about an update. Everyone sees each round's "
             'model. With adversary = "malicious" they open just one sum a round even if they lie, '
             "but the sum may be wrong, and the coordinator picks each model and who drops out. "
-            "With verify = true owners also reject a false sum or model, unless one owner colludes."
+            "With verify = true owners also reject a false sum or model, unless one owner "
+            "colludes. In both, all owners get the same schema, but the coordinator chooses it."
         ),
         deviations=(
             "Masks are derived from the round and a hash of the model as well as the agreed key.",
@@ -110,6 +111,12 @@ class SecAgg(Federated):
                 "if it cheats, sums over survivors of its choice, which can be compared to show "
                 "roughly one owner's update"
             )
+        if self.signed:
+            reveals[self.leader].append(
+                "if it cheats, what a schema of its choice shows: in any column in use, the values "
+                f"that {self.job.data.rare} or more rows of an owner share; an owner's distinct "
+                "labels; and in sums, single rows that a rare category or an odd scale picks out"
+            )
         adversary = "malicious" if self.signed else "semi-honest"
         return Guarantee(adversary, self.graph.colluding, self._trusts(), reveals)
 
@@ -146,8 +153,7 @@ class SecAgg(Federated):
         trusts = ["the coordinator relays owners' keys unchanged, and vanishing is not its choice"]
         if self.signed:
             trusts = [
-                "before training, the coordinator tells all owners the same columns and scales",
-                "an owner that restarts keeps its run folder, with the record of what it signed",
+                "an owner that restarts keeps its run folder, with the record of what it signed"
             ]
         if self.per_round < len(self.owners):
             trusts.append(
@@ -237,15 +243,18 @@ class SecAgg(Federated):
         from unpooled.federated.aggregation import Masked
         from unpooled.federated.aggregation.signed import Signed
 
+        if not self.signed:
+            return Masked(self.graph)
+        graph = self.graph.about(task.agreement)
         if self.verifies:
-            self._checker = self._verified(algorithm)
+            self._checker = self._verified(graph, algorithm)
             if len(engine.hosted) > 1:
                 engine.run(self._checker.renew_endorsements)
             return self._checker
-        return Signed(self.graph, algorithm.setting) if self.signed else Masked(self.graph)
+        return Signed(graph, algorithm.setting, remembers=algorithm.remembers)
 
-    def _verified(self, algorithm: FedAvg) -> Verified:
+    def _verified(self, graph: Graph, algorithm: FedAvg) -> Verified:
         from unpooled.crypto.sum_tags import LinearMac
         from unpooled.federated.aggregation.verified import Verified
 
-        return Verified(self.graph, algorithm.setting, algorithm, LinearMac())
+        return Verified(graph, algorithm.setting, algorithm, LinearMac())

@@ -11,6 +11,7 @@ from unpooled.methods.base import Entry, Guarantee
 from unpooled.methods.secure_sum.secagg import SecAgg, SumOptions
 
 if TYPE_CHECKING:
+    from unpooled.crypto.secure_sum import Graph
     from unpooled.federated.aggregation.verified import Verified
     from unpooled.federated.algorithms.fedavg import FedAvg
 
@@ -26,7 +27,7 @@ class VerifyNet(SecAgg):
             "The coordinator opens just one sum a round, and owners reject a false sum or model. "
             "The authority and all owners share one key: any of them that colludes lets the "
             "coordinator forge every sum, though not unmask an update. Everyone but the authority "
-            "sees each round's model."
+            "sees each round's model. The coordinator picks who drops out, and the common schema."
         ),
         deviations=(
             "One proof covers a secret random combination of the coordinates, where the paper has "
@@ -78,10 +79,8 @@ class VerifyNet(SecAgg):
     def _verifies(self) -> bool:
         return True
 
-    def _verified(self, algorithm: FedAvg) -> Verified:
+    def _verified(self, graph: Graph, algorithm: FedAvg) -> Verified:
         from unpooled.crypto.sum_tags import PairingTags
         from unpooled.federated.aggregation.authority import WithAuthority
 
-        return WithAuthority(
-            self.graph, algorithm.setting, algorithm, PairingTags(), self.authority
-        )
+        return WithAuthority(graph, algorithm.setting, algorithm, PairingTags(), self.authority)
