@@ -14,7 +14,7 @@ from unpooled.federated.aggregation.deniable import RADIUS, in_ball
 from unpooled.federated.aggregation.padded import Largest, Padded
 from unpooled.federated.aggregation.rota import Rota, RotaCollector
 from unpooled.federated.aggregation.sampled import Sampled
-from unpooled.federated.algorithms.bounded import Bounded
+from unpooled.federated.algorithms.bounded import Bounded, FedSgd
 from unpooled.job import load_job
 from unpooled.methods import arrange
 from unpooled.privacy.accounting import Concentrated, Gaussian, Pure, epsilon_of
@@ -239,7 +239,9 @@ def test_an_owner_keeps_to_its_budget_whatever_the_coordinator_asks(tmp_path, mo
 
 @pytest.mark.parametrize(("method", "owners"), [("ldp-fl", 3), ("ldp-fedsgd", 12)])
 def test_a_round_that_is_played_again_is_charged_again(cli, tmp_path, monkeypatch, method, owners):
-    job, apply = job_for(tmp_path, method, owners, training={"rounds": 4}), Bounded.apply
+    job = job_for(tmp_path, method, owners, training={"rounds": 4})
+    kind = FedSgd if method == "ldp-fedsgd" else Bounded
+    apply = kind.apply
 
     def crash(self, state, round, gathered):
         if round.number == 3:
@@ -247,7 +249,7 @@ def test_a_round_that_is_played_again_is_charged_again(cli, tmp_path, monkeypatc
         return apply(self, state, round, gathered)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Bounded, "apply", crash)
+        patch.setattr(kind, "apply", crash)
         cli("run", job, "--out", tmp_path / "run", status=3)
     cli("run", job, "--out", tmp_path / "run", "--resume")
     report = report_of(tmp_path / "run")
