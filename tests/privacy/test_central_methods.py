@@ -19,9 +19,10 @@ from unpooled.federated.algorithms.fedavg import FedAvg
 from unpooled.federated.setting import Update
 from unpooled.job import load_job
 from unpooled.methods import arrange
+from unpooled.privacy.accounting import Concentrated, Gaussian, epsilon_of
 from unpooled.runtime.site.policy import Policy
 
-from consortium import Consortium
+from consortium import Consortium, until
 from support import assert_uniform, messages_in, report_of, weights_of, write_job
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -182,6 +183,56 @@ def test_a1_types_survive_and_buffers_keep_their_first_values(unit, noise):
     assert not torch.equal(before["layer.weight"], after["layer.weight"])
 
 
+class Spoilt(nn.Module):
+    """Once it has seen a large value, it learns nothing more."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 2)
+        self.register_buffer("gate", torch.ones(()), persistent=False)
+
+    def forward(self, x):
+        if self.training:
+            self.gate = self.gate * (x.max() < 50)
+        return self.layer(x) * self.gate
+
+
+def test_in_a_rehearsal_one_owner_cannot_move_the_others_updates():
+    module, data = Spoilt(), owners(6)
+    keys = {"unit": "party", "rounds": 2, "clip": 0.01, "epsilon": 1e8, "learning_rate": 0.1}
+    usual = train(data, module, **keys).model.layer.weight
+    data["o0"][0][0, 0] = 100
+    moved = train(data, module, **keys).model.layer.weight - usual
+    assert moved.norm() < 1.5 * 0.01 * 2 / 6  # that owner's two updates, and a little drift
+
+
+def test_the_order_of_accounting_does_not_follow_the_noisy_row_counts():
+    reports = [train(owners(3, each), rounds=2, batch_size=100).report for each in (150, 3000)]
+    assert len({each["settings"]["renyi_order"] for each in reports}) == 1
+    for report in reports:
+        used = report["settings"]
+        steps = Gaussian(used["noise_multiplier"], used["sampling_rate"], used["noisy_steps"])
+        releases = Concentrated(used["preparation_rho"], 1e-6 / 4), steps
+        found = epsilon_of(releases, 1e-6, used["renyi_order"])
+        assert 3.99 < found == pytest.approx(report["guarantee"]["epsilon"]) and found <= 4
+
+
+def test_the_simulated_clock_does_not_show_who_was_called(tmp_path):
+    np.savez(tmp_path / "all.npz", **dict(zip("xy", rows(100, 0))))
+    simulate = {"data": "all.npz", "parties": 5, "compute": [10, 10_000]}
+    tables = {"data": {"columns": LABEL}, "simulate": simulate, "training": {"rounds": 20}}
+    tables |= {"privacy": {"epsilon": 4}, "options": {"fraction": 0.3}}
+    unpooled.run(write_job(tmp_path, {}, method="geyer-dp", **tables), tmp_path / "run")
+    lengths = np.diff([0] + [line["simulated_seconds"] for line in history(tmp_path / "run")])
+    assert lengths[0] > 0 and np.allclose(lengths, lengths[0])
+
+
+def test_a_private_job_sums_no_test_scores(tmp_path):
+    tables = {"privacy": {"epsilon": 1}, "data": {"holdout": 0.2}}
+    method = arrange(load_job(write_job(tmp_path, owners(3), method="dp-fedavg", **tables)))
+    assert len(method.testers) == 3 and not method.sums_tests
+
+
 @pytest.mark.parametrize("noise", ["central", "distributed"])
 def test_a3_wild_updates_are_bounded_and_stop_nothing(noise, monkeypatch):
     def wild(algorithm, call):
@@ -298,3 +349,24 @@ def test_a_sites_ledger_outlasts_a_crash_and_limits_the_next_run(cli, tmp_path, 
     assert "have taken 2" in cli(*command, "--out", "second", status=2)
     shutil.move("o1.ledger.json", "elsewhere.json")
     assert "has no record" in cli(*command, "--out", "run", "--resume", status=2)
+
+
+def test_sites_hear_nothing_of_who_was_called_and_serve_one_run_on_one_budget(tmp_path):
+    tables = {"privacy": {"epsilon": 2}, "training": {"rounds": 40}, "data": {"columns": LABEL}}
+    tables["options"] = {"fraction": 0.7, "threshold": 2}
+    sites = Consortium(tmp_path, owners(3), method="geyer-dp", **tables)
+    try:
+        sites.start_all(but=["o2"])
+        sites.start("o2", fault=("/update", "raise"))
+        said = sites.finish("o0", "o1")
+        until(lambda: sites.audit("o2")[-1]["event"] == "ended")
+        assert "'o2' failed" in said["o0"] and "'o2' failed" not in said["o1"]
+        assert not any(line["event"] == "notice" for line in sites.audit("o1"))
+
+        for name in sites.others("o1"):
+            shutil.rmtree(sites.run(name))
+        sites.start_all(but=["o1"])
+        sites.start("o1", "--resume")
+        assert "has begun a new run" in sites.finish("o1", status=2)["o1"]
+    finally:
+        sites.stop()

@@ -37,6 +37,30 @@ class Branching(nn.Module):
         return outputs
 
 
+class Remembering(nn.Module):
+    """It keeps the last row in a plain attribute, as a recurrent layer might its state."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.layer, self.last = nn.Linear(6, outputs), torch.zeros(6)
+
+    def forward(self, x):
+        outputs = self.layer(x + self.last)
+        self.last = x.detach().sum(0)
+        return outputs
+
+
+class Tied(nn.Module):
+    """Looking a row up shortens that row of the weights, which the output layer also uses."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.table, self.outputs = nn.Embedding(6, 6, max_norm=0.5), outputs
+
+    def forward(self, x):
+        return ((x + self.table(x.argmax(1))) @ self.table.weight.T)[:, : self.outputs]
+
+
 def dense(outputs):
     return nn.Sequential(nn.Flatten(), nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, outputs))
 
@@ -86,9 +110,12 @@ def test_no_vector_is_left_longer_than_the_radius():
         (convolved, Objective("softmax", 3, (1.0, 2.0, 0.5))),
         (recurrent, SOFTMAX),
         (Branching, Objective("squared", 1)),
+        (Remembering, SOFTMAX),
+        (Tied, SOFTMAX),
     ],
 )
-def test_the_sum_is_that_of_each_rows_clipped_gradient(build, objective):
+def test_the_sum_is_that_of_each_rows_clipped_gradient(build, objective, monkeypatch):
+    monkeypatch.setattr("unpooled.federated.local.private_general._ROWS_AT_ONCE", 8)
     module, examples, gradients, weights = case(build, objective)
     expected = 0
     for x, y in zip(torch.from_numpy(examples.x), torch.from_numpy(examples.y)):

@@ -30,6 +30,9 @@ from unpooled.privacy.preparation import Preparation
 if TYPE_CHECKING:
     from torch import nn
 
+    from unpooled.federated.local import LocalTraining
+    from unpooled.models.schedule import Schedule
+
 _CROWD = 100  # from this many owners, the default unit is the party
 _COMPARES = "it needs each owner's update, and the noise is sized for their sum"
 _UNSOUND = {
@@ -73,7 +76,7 @@ class Private(Federated):
                 "more: agreeing on the data uses Gaussian noise, which has no delta of 0."
             )
         super().__init__(job)
-        self.budget = Budget(self.epsilon, self.delta, self.unit, name)
+        self.budget = Budget(self.epsilon, self.delta, self.unit, name, self._fixed_order())
         self.preparation = Preparation(
             self._preparation_share() * accounting.rho_for(self.epsilon, self.delta * 3 / 4),
             self.delta / 4,
@@ -97,6 +100,15 @@ class Private(Federated):
     def _preparation_share(self) -> float:
         return self.preparation_share
 
+    def _fixed_order(self) -> float | None:
+        """`accounting.order_for`, if what a release costs can depend on the agreed data."""
+        return None
+
+    @property
+    def leader_counts_alone(self) -> bool:
+        """Whether owners send updates without noise, and so keep no count of their own."""
+        return self.unit == "party" and self.preparation.noise == "central"
+
     @property
     def preparing(self) -> Concentrated:
         return Concentrated(self.preparation.rho, self.preparation.delta)
@@ -104,7 +116,10 @@ class Private(Federated):
     def calibrate(self, releases: Callable[[float], Sequence[Release]]) -> float:
         """The least noise with which all of training, `releases(noise)`, fits beside preparing."""
         return accounting.calibrate(
-            lambda noise: [self.preparing, *releases(noise)], self.epsilon, self.delta
+            lambda noise: [self.preparing, *releases(noise)],
+            self.epsilon,
+            self.delta,
+            self.budget.order,
         )
 
     def account(self, engine: Engine, party: str, side: Side) -> Account:
@@ -139,8 +154,17 @@ class Private(Federated):
             )
         return outcome
 
+    def _local_training(self, task: Task, schedule: Schedule) -> LocalTraining:
+        from unpooled.federated.local.apart import KeptApart
+        from unpooled.federated.local.dense import DenseTraining
+
+        training = super()._local_training(task, schedule)
+        own_code = task.architecture.kind == "torch" and not isinstance(training, DenseTraining)
+        return KeptApart(training) if own_code else training
+
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"preparation_rho": self.preparation.rho}
+        fixed = {"renyi_order": self.budget.order} if self.budget.order else {}
+        return super()._settings() | {"preparation_rho": self.preparation.rho} | fixed
 
     def _check_algorithm(self) -> None:
         if reason := _UNSOUND.get(self.algorithm):

@@ -11,6 +11,9 @@ Only bounds that hold for discrete noise are used.
   which is an upper bound since (order - 1) times the divergence is convex in the order.
 - A pure release is bounded by randomised response, which is the worst with its epsilon.
 
+Releases whose sizes depend on earlier results compose only at an order that was fixed before the
+first of them (Feldman and Zrnic, NeurIPS 2021). The best order in hindsight is for the others.
+
 Privacy loss distributions would be a little tighter, but they are the continuous Gaussian's, and
 cannot take in a release that is known only to be zCDP.
 """
@@ -51,7 +54,7 @@ class Concentrated(msgspec.Struct, frozen=True, tag="concentrated"):
 Release: TypeAlias = Gaussian | Pure | Concentrated
 
 _ORDERS = (
-    *(1 + 2 ** (step / 4) for step in range(-28, 12)),
+    *(1 + 2 ** (step / 4) for step in range(-26, 12)),  # dp-accounting stops at 1.01
     *sorted({round(9 * 2 ** (step / 6)) for step in range(85)}),
 )
 _ORDERS = tuple(sorted({*_ORDERS, *range(2, 9)}))
@@ -67,21 +70,26 @@ def merged(releases: Iterable[Release]) -> tuple[Release, ...]:
     return tuple(msgspec.structs.replace(kind, count=n) for kind, n in counts.items() if n)
 
 
-def epsilon_of(releases: Iterable[Release], delta: float) -> float:
-    """The epsilon of all the releases together, each of which may depend on those before."""
-    return _epsilon(merged(releases), delta)
+def epsilon_of(releases: Iterable[Release], delta: float, order: float | None = None) -> float:
+    """The epsilon of all the releases together, at the given Rényi order or else the best."""
+    return _epsilon(merged(releases), delta, order)
 
 
 def rho_for(epsilon: float, delta: float) -> float:
     """The most zCDP that fits in (epsilon, delta). It needs no slow import."""
-    return max(
-        (epsilon - math.log1p(-1 / order) + math.log(delta * order) / (order - 1)) / order
-        for order in _ORDERS
-    )
+    return _rho_at(order_for(epsilon, delta), epsilon, delta)
+
+
+def order_for(epsilon: float, delta: float) -> float:
+    """The order that suits Gaussian noise at this target, whatever is then released."""
+    return max(_ORDERS, key=lambda order: _rho_at(order, epsilon, delta))
 
 
 def calibrate(
-    releases: Callable[[float], Sequence[Release]], epsilon: float, delta: float
+    releases: Callable[[float], Sequence[Release]],
+    epsilon: float,
+    delta: float,
+    order: float | None = None,
 ) -> float:
     """The least noise, to a part in 10,000, with which `releases(noise)` fit in the target.
 
@@ -89,7 +97,7 @@ def calibrate(
     """
 
     def fits(noise: float) -> bool:
-        return epsilon_of(releases(noise), delta) <= epsilon
+        return epsilon_of(releases(noise), delta, order) <= epsilon
 
     low = high = 1.0
     while not fits(high):
@@ -106,8 +114,12 @@ def calibrate(
     return high
 
 
+def _rho_at(order: float, epsilon: float, delta: float) -> float:
+    return (epsilon - math.log1p(-1 / order) + math.log(delta * order) / (order - 1)) / order
+
+
 @lru_cache(4096)
-def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
+def _epsilon(releases: tuple[Release, ...], delta: float, fixed: float | None) -> float:
     from dp_accounting.rdp import compute_epsilon
 
     pure = [each.epsilon * each.count for each in releases if isinstance(each, Pure)]
@@ -116,7 +128,7 @@ def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
     if delta <= 0 or not releases:
         return added
     best, since = math.inf, 0
-    for order in _ORDERS:
+    for order in (fixed,) if fixed else _ORDERS:
         divergence = sum(each.count * _divergence(each, order) for each in releases)
         found = float(compute_epsilon([order], [divergence], delta)[0])
         best, since = (found, 0) if found <= best else (best, since + 1)

@@ -32,6 +32,7 @@ class Budget(msgspec.Struct, frozen=True):
     delta: float
     unit: str
     method: str
+    order: float | None = None  # of Rényi divergence, where it must be fixed in advance
 
 
 class Record(msgspec.Struct):
@@ -40,6 +41,7 @@ class Record(msgspec.Struct):
     coordinator: tuple[Release, ...] = ()
     owner: tuple[Release, ...] = ()
     begun: int = 0  # the last round that the coordinator has begun
+    led_by: str = ""  # the coordinator's name for this run, if only its ledger counts the rounds
 
 
 @dataclass(frozen=True)
@@ -167,12 +169,26 @@ class Account:
                 self._require_room(record, release)
                 record.preparation = merged([*record.preparation, release])
 
+    def check_leader(self, run: str) -> None:
+        """An owner that keeps no count of rounds must not serve two runs on one budget."""
+        if self._record().led_by not in ("", run):
+            raise Refusal(
+                "The coordinator has begun a new run, with a new budget, and this site's folder "
+                "belongs to an earlier one. Start in a new folder, so that the ledger counts both."
+            )
+
+    def follow_leader(self, run: str) -> None:
+        """To be called before the first release."""
+        with self.ledger.changing(self.run, self.budget) as record:
+            self.check_leader(run)
+            record.led_by = run
+
     def _record(self) -> Record:
         return self.ledger.runs().get(self.run) or Record(self.budget)
 
     def _cost(self, record: Record, *more: Release) -> float:
         releases = [*record.preparation, *getattr(record, self.side), *more]
-        return epsilon_of(releases, self.budget.delta)
+        return epsilon_of(releases, self.budget.delta, self.budget.order)
 
     def _require_room(self, record: Record, *releases: Release) -> None:
         if self._cost(record, *releases) > self.budget.epsilon:

@@ -4,12 +4,13 @@ McMahan, Ramage, Talwar and Zhang, ICLR 2018, with the estimator whose denominat
 owner is called by a coin of its own, so being called tells it nothing about the others' coins.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from unpooled.crypto.secure_sum import require_quorum
+from unpooled.errors import PartyError
 from unpooled.federated.aggregation.base import Aggregation, Collector, Sender
 from unpooled.federated.aggregation.rationed import (
     Ration,
@@ -75,14 +76,37 @@ class _Collector(RationedCollector):
         total, arrived = self._add_up(round, list(rows), grid, vote)
         self.gone = (self.gone | set(rows)) - set(arrived)
         if len(owners) - len(self.gone) < plan.quorum:
-            require_quorum(round.label, owners, set(owners) - self.gone, plan.quorum)
+            self._give_up(round)
         # The divisor does not depend on who came, and an empty sample is noised like any other.
         total += discrete_gaussian(plan.multiplier * radius, len(total))
         mean = total / (plan.rate * len(owners))
         if quantile:
             self.state["clip"] = np.array(quantile.moved(clip, mean[-1] / vote))
         step = grid.step * (min(1.0, planned / clip) if plan.damped else 1.0)
-        return replace(released(mean[:-1] * step, round, arrived, rows), figures={"clip": clip})
+        gathered = released(mean[:-1] * step, round, arrived, rows)
+        return replace(gathered, figures={"clip": clip}, seconds=self._seconds(round))
+
+    def forget(self, owners: Iterable[str]) -> None:
+        """One that has come back must not count as gone until its next secret call."""
+        self.gone -= set(owners)
+
+    def _give_up(self, round: Round) -> None:
+        owners = self.plan.setting.owners
+        try:
+            require_quorum(round.label, owners, set(owners) - self.gone, self.plan.quorum)
+        except PartyError as error:
+            if self.plan.rate < 1:  # it names owners that were called
+                error.shareable = "Too few owners are left."
+            raise
+
+    def _seconds(self, round: Round) -> float | None:
+        """Simulated speeds are public, so the time of the slowest owner called would name it."""
+        setting = self.plan.setting
+        if setting.clock is None or self.plan.rate >= 1:
+            return None
+        places, sent_bytes = range(len(setting.owners)), 4 * (len(round.news) + round.length)
+        rows = round.all_rows / len(places) * setting.schedule.epochs
+        return max(setting.clock.turnaround(place, rows, sent_bytes) for place in places)
 
     def _add_up(
         self, round: Round, called: list[str], grid: Grid, vote: int

@@ -32,7 +32,8 @@ class Gradients(Protocol):
 def gradients_for(module: nn.Module, architecture: Architecture) -> Gradients:
     if widths := dense_widths(module):
         return DenseGradients(widths, architecture.objective)
-    return GeneralGradients(module, architecture.objective, architecture.input_shape)
+    own_code = architecture.kind == "torch"
+    return GeneralGradients(module, architecture.objective, architecture.input_shape, own_code)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import copy
 import secrets
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -31,7 +31,10 @@ class _RowLoss(nn.Module):
 
 
 class GeneralGradients:
-    def __init__(self, module: nn.Module, objective: Objective, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, module: nn.Module, objective: Objective, shape: tuple[int, ...], own_code: bool
+    ) -> None:
+        self._own_code = own_code  # the job's, which may keep what it sees
         self._model = _RowLoss(copy.deepcopy(module), objective).train()
         self._trained = {
             n: p.detach() for n, p in self._model.named_parameters() if p.requires_grad
@@ -79,17 +82,24 @@ class GeneralGradients:
             return False
         return True
 
-    def _loss(self, trained: dict[str, Tensor], row: Tensor, label: Tensor) -> Tensor:
-        # Fresh buffers, so that nothing of one row can reach the next through them.
-        buffers = {name: each.clone() for name, each in self._model.named_buffers()}
-        loss: Tensor = functional_call(self._model, (trained, buffers), (row, label))
+    def _fresh(self) -> nn.Module:
+        """So that nothing of one row reaches the next in an attribute or a frozen weight."""
+        return copy.deepcopy(self._model) if self._own_code else self._model
+
+    def _loss(
+        self, model: nn.Module, trained: dict[str, Tensor], row: Tensor, label: Tensor
+    ) -> Tensor:
+        # A forward pass may write to buffers, and even to weights, as Embedding's max_norm does.
+        tensors = {name: each.clone() for name, each in [*trained.items(), *model.named_buffers()]}
+        loss: Tensor = functional_call(model, tensors, (row, label))
         return loss
 
     def _together(self, trained: dict[str, Tensor], x: Tensor, y: Tensor, seed: int) -> Tensor:
         torch.default_generator.manual_seed(seed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            found = vmap(grad(self._loss), (None, 0, 0), randomness="same")(trained, x, y)
+            loss = partial(self._loss, self._fresh())
+            found = vmap(grad(loss), (None, 0, 0), randomness="same")(trained, x, y)
         return torch.cat([found[name].reshape(len(x), -1).float() for name in trained], 1)
 
     def _in_turn(self, trained: dict[str, Tensor], x: Tensor, y: Tensor, seed: int) -> Tensor:
@@ -97,7 +107,7 @@ class GeneralGradients:
         rows = []
         for row, label in zip(x, y):
             torch.default_generator.manual_seed(seed)
-            loss = self._loss(leaves, row, label)
+            loss = self._loss(self._fresh(), leaves, row, label)
             found = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
             rows.append(torch.cat([each.flatten().float() for each in found]))
         return torch.stack(rows)

@@ -50,13 +50,14 @@ class NoisySum(Private):
         super().__init__(job)
         if self.options.clip is not None and not 1e-12 <= self.options.clip <= 1e12:
             raise JobError("method.clip must be from 1e-12 to 1e12.")
+        self.secret_sample = self.secret_rate < 1
         listening = {name for name, party in job.parties.items() if party.address}
         relayed = (
             listening
             and self.leader not in listening
             and set(self.owners) - listening - {self.leader}
         )
-        if relayed and self.secret_rate < 1:
+        if relayed and self.secret_sample:
             raise JobError(
                 f"With method.fraction below 1, the coordinator '{self.leader}' needs an address: "
                 "a party that relays for it would see who is called, which must stay secret."
@@ -115,15 +116,28 @@ class NoisySum(Private):
             f"the coordinator '{self.leader}', which sees updates and statistics without noise, "
             "adds the noise, and keeps the run within its budget"
         ]
-        if self.secret_rate < 1:
+        if self.secret_sample:
             trusts.append(
                 "nobody else learns who is called: not from the network, from the time that a "
-                "round takes, or from the traffic in the coordinator's report"
+                "round takes, from the coordinator's report and checkpoints, or from an owner's "
+                "own report and logs"
             )
         reveals = self._reveals(["every called owner's update in each round, without noise"])
         for owner in self.owners:
-            reveals[owner].append("in which rounds it was called itself")
+            reveals[owner].append(
+                "in which rounds it was called itself"
+                if self.secret_sample
+                else "which owners have left the run, and when"
+            )
         return Guarantee("semi-honest", 0, trusts, reveals)
+
+    def guarantee(self) -> Guarantee:
+        guarantee = super().guarantee()
+        if self.job.model.kind == "torch":
+            guarantee.trusts.append(
+                "the model's own code raises on no row, and keeps nothing outside its module"
+            )
+        return guarantee
 
     def _settings(self) -> dict[str, Any]:
         release = self.release
@@ -207,7 +221,7 @@ class NoisySum(Private):
         import numpy as np
 
         share = self.job.simulate.dropout if self.job.simulate else 0
-        if not share or self.secret_rate == 1:
+        if not share or not self.secret_sample:
             return super()._outages()
         draw = np.random.default_rng([self.job.training.seed, 4])
         remote = [owner for owner in self.owners if owner != self.leader]

@@ -16,6 +16,7 @@ from unpooled.methods.central_dp import defaults
 from unpooled.methods.central_dp.base import NoisySum, NoisySumOptions
 from unpooled.methods.defaults import schedule_for
 from unpooled.methods.federated.base import Federated
+from unpooled.privacy.accounting import order_for
 
 if TYPE_CHECKING:
     from unpooled.federated.aggregation import Aggregation
@@ -48,12 +49,14 @@ class DpFedAvg(NoisySum):
         ),
         guarantee=(
             "All that a run releases is, together, (epsilon, delta)-differentially private for "
-            "adding or removing one row, or all the rows of one owner. For rows, the owners add "
-            "the noise. For owners, a trusted coordinator does, unless the noise is distributed."
+            "adding or removing one row, or all that one owner contributes. For rows, the owners "
+            "add the noise. For owners, a trusted coordinator does, unless it is distributed."
         ),
         deviations=(
             "Noise is exact discrete Gaussian on a fine grid, accounted by Rényi divergence.",
             "Owners count equally when the unit is an owner, and an update is clipped as a whole.",
+            "A row's gradient is found in floating point, and the sensitivity leaves out how a "
+            "matrix kernel may round other rows' last bits in a batch of another size.",
             "Distributed noise is summed in 64 bits, with no rotation or compression.",
         ),
         options=DpFedAvgOptions,
@@ -104,6 +107,10 @@ class DpFedAvg(NoisySum):
 
     def _noise(self) -> Literal["central", "distributed", "local"]:
         return self.options.noise
+
+    def _fixed_order(self) -> float | None:
+        # A row's sampling rate, and so the noise, follows the noisy row counts.
+        return order_for(self.epsilon, self.delta * 3 / 4) if self.unit == "row" else None
 
     def _quorum(self) -> int:
         if not self.masked:

@@ -38,8 +38,8 @@ class GeyerDp(NoisySum):
         ),
         guarantee=(
             "All that a run releases is, together, (epsilon, delta)-differentially private for "
-            "adding or removing all the rows of one owner. The coordinator sees every update, and "
-            "is trusted to add the noise."
+            "adding or removing all that one owner contributes. The coordinator sees every update, "
+            "and is trusted to add the noise."
         ),
         deviations=(
             "The paper's median is taken without noise, so its epsilon does not hold. Here the "

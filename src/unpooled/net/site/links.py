@@ -31,6 +31,7 @@ class SiteLinks(Links):
         self.board = Switchboard(directory, hello, self.members.on_control, self.members.on_gone)
         self.partners = directory.routes.partners
         self.on_unnoticed_failure: Callable[[], None] = lambda: None
+        self.tells_losses = True  # whether peers hear of those that this party goes on without
         self._opened = self._last_turn = time.monotonic()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._turning = False  # whether the party's own thread holds, or waits for, the lock
@@ -233,7 +234,7 @@ class SiteLinks(Links):
             elif self._ready and not connection.said_ready:
                 connection.said_ready = True
                 connection.say(control.Ready())
-        while self._losses_told < len(members.losses):
+        while self.tells_losses and self._losses_told < len(members.losses):
             for connection in members.admitted.values():
                 connection.say(control.Notice(members.losses[self._losses_told]))
             self._losses_told += 1

@@ -1,6 +1,5 @@
 """The engine for one party at its own site, from its first connection to its last."""
 
-import gc
 import signal
 import threading
 from collections import Counter
@@ -15,7 +14,7 @@ from unpooled.methods.base import Private, Public, Result
 from unpooled.net import Party
 from unpooled.net.site.control import PROTOCOL_VERSION, Hello
 from unpooled.net.site.links import SiteLinks
-from unpooled.privacy.ledger import Ledger
+from unpooled.privacy.ledger import Account, Ledger
 from unpooled.runtime.host import Host
 from unpooled.runtime.listener import Listener
 from unpooled.runtime.site.audit import Audit
@@ -63,6 +62,9 @@ class Site(Host):
         pairs = [pair for pair in method.pairs() if set(pair) <= set(self._parties)]
         hello = Hello(PROTOCOL_VERSION, post.terms | {"command": command}, probe=command == "check")
         self.links = SiteLinks(post.directory(self._parties, pairs), hello, self._on_event)
+        # An owner that stops says after which round, and so when it was last called.
+        self.links.tells_losses = not method.secret_sample
+        self._leaders_run = ""  # until it is in the ledger
 
     @property
     def bytes_sent(self) -> int:
@@ -83,12 +85,7 @@ class Site(Host):
         private: Mapping[str, Private],
         computing: Sequence[str],
     ) -> dict[str, Result]:
-        # A protocol makes many small objects, and each full collection would walk all of torch's.
-        gc.freeze()
-        try:
-            return self.run(lambda party: program(party, public, private.get(self.name)))
-        finally:
-            gc.unfreeze()
+        return self.run(lambda party: program(party, public, private.get(self.name)))
 
     def assemble(self, holdings: Mapping[str, "Holding"]) -> None:
         method, policy = self.post.method, self.post.policy
@@ -102,6 +99,7 @@ class Site(Host):
         self.stage = "agreeing on the data"
         if self._spending:
             self._spending.begin()
+            self._name_the_run([peer for peer in self.links.partners if peer not in self.absent])
         if method.job.data.partition == "vertical":
             # Owners of columns speak first, so they wait to hear that the leader has met everyone.
             self.confirm("job", "")
@@ -126,6 +124,7 @@ class Site(Host):
         joined = {}
         for owner in self.links.admit_newcomers():
             try:
+                self._name_the_run([owner])
                 rows = admit(party, [owner], [owner], agreed)[owner]
                 same = party.hear(owner, "confirm", str) == model
                 party.tell(owner, "confirm", same)
@@ -149,7 +148,11 @@ class Site(Host):
     def ledger(self, party: str) -> tuple[Ledger, str]:
         if self._spending is None:
             raise JobError("Only `unpooled party` can spend from a site's privacy budget.")
-        return self.post.ledger, self._spending.name
+        ledger, name = self.post.ledger, self._spending.name
+        if self._leaders_run:
+            Account(ledger, name, self._spending.method.budget).follow_leader(self._leaders_run)
+            self._leaders_run = ""
+        return ledger, name
 
     def record(self, opened: str) -> None:
         self._audit.log("opened", what=opened)
@@ -173,6 +176,20 @@ class Site(Host):
             self.links.finish()
             self._log_end("finished")
 
+    def _name_the_run(self, peers: Sequence[str]) -> None:
+        """Where only the leader counts rounds, an owner's budget is tied to the leader's run."""
+        spending = self._spending
+        if spending is None or not spending.method.leader_counts_alone:
+            return
+        party = self.party(self.name, self.links)
+        if self.name == self._leader:
+            for peer in peers:
+                party.tell(peer, "run", spending.name)
+        else:
+            self._leaders_run = party.hear(self._leader, "run", str)
+            account = Account(self.post.ledger, spending.name, spending.method.budget)
+            account.check_leader(self._leaders_run)
+
     def _handle_signals(self, undo: ExitStack) -> None:
         def stop(*_: object) -> None:
             self.links.interrupt(KeyboardInterrupt())
@@ -191,7 +208,7 @@ class Site(Host):
 
     def _with_losses(self, error: BaseException) -> BaseException:
         losses = [text for text in self.links.members.losses[-5:] if text not in str(error)]
-        if isinstance(error, PartyError) and losses:
+        if isinstance(error, PartyError) and losses and self.links.tells_losses:
             return PartyError(" ".join([str(error), *losses]))
         return error
 
