@@ -119,3 +119,10 @@ def test_a_play_is_simulated_by_speaker(cli, tmp_path):
     assert "is for a play" in cli(
         "split", tmp_path / "play.txt", "--label=y", "--skew=speakers", "--out=x", status=2
     )
+
+
+def test_text_has_no_rows_for_differential_privacy_to_protect(tmp_path):
+    (tmp_path / "own.txt").write_text(LINE * 100)
+    owners = dict.fromkeys("abc", tmp_path / "own.txt")
+    with pytest.raises(JobError, match='unit = "party"'):
+        unpooled.train("lstm", owners, "dp-fedavg", epsilon=1)

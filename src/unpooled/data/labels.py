@@ -17,7 +17,7 @@ _TRUTHS = ({"1", "yes", "y", "true", "t"}, {"0", "-1", "no", "n", "false", "f"})
 
 
 def declaration(settings: Data, name: str | None) -> Column:
-    wanted = column_key(name or "")
+    wanted = column_key(name or "y")  # only a label goes unnamed, and in arrays that is y
     found = (column for key, column in settings.columns.items() if column_key(key) == wanted)
     return next(found, Column())
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from unpooled.data import readers, synthetic
-from unpooled.data.dealing import deal, deal_columns, hold_out, strata
+from unpooled.data.dealing import deal, deal_columns, hold_out, hold_out_stably, strata
 from unpooled.data.holding import Holding
 from unpooled.data.labels import Labels
 from unpooled.data.sources import Arrays, Table, Text
@@ -131,7 +131,10 @@ def _holding(
         return Holding(owner, source, settings, test, labelled=labelled)
     holding = Holding(owner, source, settings, test)
     if test is None and settings.holdout:
-        kept, held = hold_out(len(holding.source), settings.holdout, job.training.seed)
+        if job.privacy.epsilon is None:
+            kept, held = hold_out(len(holding.source), settings.holdout, job.training.seed)
+        else:
+            kept, held = hold_out_stably(holding, settings.holdout, job.training.seed)
         return holding.with_rows(holding.source.take(kept), holding.source.take(held))
     return holding
 

@@ -20,7 +20,8 @@ from unpooled.data.private.agreement import agree_privately, require_readable, r
 from unpooled.data.reading import read_for, settled
 from unpooled.data.schema import Schema
 from unpooled.data.sources import Arrays, Table, notes_on
-from unpooled.errors import DataError
+from unpooled.data.text import TextHolding
+from unpooled.errors import DataError, JobError
 from unpooled.job import Data
 from unpooled.methods import Engine, Method
 from unpooled.methods.private import Private
@@ -97,6 +98,12 @@ def prepare(
     if method.preparation:
         for own in holdings.values():
             require_readable(own, method.preparation)
+    by_row = method.preparation and method.preparation.unit == "row"
+    if by_row and any(isinstance(own, TextHolding) for own in holdings.values()):
+        raise JobError(
+            'Plain text has no rows for privacy.unit = "row" to protect: one more word moves every '
+            'later passage. Set privacy.unit = "party", which protects an owner\'s whole text.'
+        )
     engine.assemble(holdings)
     if method.job.data.partition == "horizontal":
         prepared = _by_rows(method, engine, holdings, earlier)
