@@ -108,9 +108,11 @@ def _certificates(method: Method) -> dict[str, x509.Certificate]:
     job, found = method.job, dict[str, x509.Certificate]()
     for name in method.parties:
         if name not in job.parties:
+            role = next(role for role, names in method.roles.items() if name in names)
             raise JobError(
-                f"{method.entry.name} needs another computing party, which a rehearsal adds as "
-                f"'{name}'. Add a [parties.NAME] table for one, or use secagg, which needs none."
+                f"This job needs another party for the role `{role}`, which a rehearsal adds as "
+                f"'{name}'. Add a [parties.NAME] table for one in another organisation. Plain "
+                "secagg and dp-fedavg need none."
             )
         if (path := job.parties[name].certificate) is None:
             raise JobError(

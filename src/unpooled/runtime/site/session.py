@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unpooled.errors import Diverged, Error, JobError, PartyError, PeerGone, listing
+from unpooled.errors import Cheating, Diverged, Error, JobError, PartyError, PeerGone, listing
 from unpooled.job.terms import digest
 from unpooled.methods.base import Private, Public, Result
 from unpooled.net import Party
@@ -209,7 +209,8 @@ class Site(Host):
     def _with_losses(self, error: BaseException) -> BaseException:
         losses = [text for text in self.links.members.losses[-5:] if text not in str(error)]
         if isinstance(error, PartyError) and losses and self.links.tells_losses:
-            return PartyError(" ".join([str(error), *losses]))
+            kind = Cheating if isinstance(error, Cheating) else PartyError
+            return kind(" ".join([str(error), *losses]))
         return error
 
     def _stop(self, error: BaseException) -> None:
