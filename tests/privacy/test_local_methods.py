@@ -23,7 +23,7 @@ from unpooled.privacy.randomisers import ClippedLaplace, hybrid, two_point
 
 from support import assert_uniform, customers, cut, messages_in, play, report_of, write_job
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(too few|top-k)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(too few|top-k|charged in full)")
 
 METHODS = ["ldp-fedsgd", "flame", "rr-ladp", "ldp-fl"]
 COLUMNS = {
@@ -83,6 +83,8 @@ def test_a_crowd_learns_and_the_total_epsilon_is_reported(cli, tmp_path, method)
     assert "loss" not in (tmp_path / "run" / "metrics.jsonl").read_text()
     if method == "rr-ladp":
         training = Gaussian(settings["noise_multiplier"], count=3)
+    elif method == "ldp-fedsgd":
+        training = Pure(settings["epsilon_per_value"] * settings["coordinates"])
     else:
         values = settings["coordinates"] * settings["reports_per_owner"]
         training = Pure(settings["epsilon_per_value"], values)
@@ -189,7 +191,64 @@ def test_ldp_fl_values_reach_the_coordinator_split_sealed_and_shuffled(cli, tmp_
 def test_flame_pads_every_coordinate_to_one_count(cli, tmp_path, opened, options, padding):
     report = rehearse(cli, job_for(tmp_path, "flame", 6, options=options, training={"rounds": 2}))
     assert [np.bincount(each).tolist() for each, _ in opened] == [[padding] * 7] * 2
-    assert ("top-k" in str(report["guarantee"]["trusts"])) == ("decoys" in options)
+    top_k, trusts = "decoys" in options, str(report["guarantee"]["trusts"])
+    assert ("top-k" in trusts) == ("no epsilon holds" in trusts) == top_k
+    assert ("epsilon_without_shuffler" in report["settings"]) == ("own noise" in trusts) != top_k
+
+
+def test_the_mean_does_not_show_the_order_of_a_shuffle():
+    form, draw = Sampled(2, 2, two_point(1.3)), np.random.default_rng(0)
+    coordinates, outputs = np.divmod(np.arange(400) % 4, 2)
+    orders = [draw.permutation(400) for _ in range(50)]
+    assert len({form.mean(coordinates[o], outputs[o], 200, "").tobytes() for o in orders}) == 1
+
+
+@pytest.mark.parametrize(
+    ("together", "options", "colluding", "crowd"),
+    [
+        (1, {}, 2, 18),
+        (19, {}, 19, 1),
+        (1, {"colluding": 0}, 1, 19),  # an owner knows its own report
+        (1, {"fraction": 0.7}, 2, 18),  # that is one group, so all twenty report
+    ],
+)
+def test_the_crowd_leaves_out_owners_that_know_each_others_reports(
+    tmp_path, together, options, colluding, crowd
+):
+    tables = {
+        "parties": {f"o{n}": {"organisation": "chain"} for n in range(together)},
+        "options": {"vanishing": 0, **options},
+    }
+    method = arrange(load_job(job_for(tmp_path, "ldp-fl", 20, servers=["hub"], **tables)))
+    assert (method.guarantee().corruptions, method.crowd) == (colluding, crowd)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"), [("ldp-fedsgd", {}), ("ldp-fedsgd", {"coordinates": 12}), ("ldp-fl", {})]
+)
+def test_the_accounting_does_not_follow_the_models_size(
+    cli, tmp_path, monkeypatch, method, options
+):
+    """The size comes from noisy answers, so either the charge or the Rényi order must be fixed."""
+    rotas, found = [], []
+    monkeypatch.setattr(Rota, "charge", lambda self, owner: rotas.append(self))
+    for colours in 2, 20:
+        columns = COLUMNS | {"colour": {"categories": ["red", *map(str, range(colours))]}}
+        job = write_job(
+            tmp_path / str(colours),
+            cut(customers(60), 3),
+            method=method,
+            options=options,
+            data={"columns": columns},
+            privacy={"epsilon": 40},
+            training={"rounds": 1},
+        )
+        settings, rota = rehearse(cli, job)["settings"], rotas[-1]
+        charged = rota.report.epsilon * rota.report.count
+        assert settings["epsilon_per_value"] * settings["coordinates"] <= charged * (1 + 1e-12)
+        found.append((settings["coordinates"], rota.account("o0", "owner").budget.order or charged))
+    (few, first), (many, second) = found
+    assert few < many and first == second
 
 
 @pytest.mark.parametrize(

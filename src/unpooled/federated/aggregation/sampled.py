@@ -45,7 +45,10 @@ class Sampled:
         """Unbiased, from all the entries of that many owners in any order."""
         if not (self.holds(coordinates) and self.randomiser.could_give(outputs).all()):
             raise BadMessage(f"A report {source} has a value that no owner could have made.")
-        totals = np.bincount(coordinates, self.randomiser.estimate(outputs), self.length)
+        # Otherwise the sum's rounding would show their order, which the shuffler can tie to owners.
+        order = np.argsort(outputs)
+        estimates = self.randomiser.estimate(outputs[order])
+        totals = np.bincount(coordinates[order], estimates, self.length)
         mean: Array = totals / self.expected(owners)
         return mean
 

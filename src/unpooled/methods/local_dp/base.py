@@ -100,8 +100,7 @@ class Local(Private):
         order = np.random.default_rng([self.job.training.seed, 6]).permutation(len(self.owners))
         self.cohorts = [[self.owners[p] for p in sorted(c)] for c in np.array_split(order, count)]
         self.reports = math.ceil(self.rounds / count)  # the most that an owner makes
-        if count > 1 or self.options.fraction == 1:
-            self.per_round = len(self.cohorts[0])
+        self.per_round = len(self.cohorts[0])
 
     def _value_epsilon(self, releases: Callable[[float], Sequence[Release]]) -> float:
         """The largest epsilon for one value with which `releases` fit the budget."""

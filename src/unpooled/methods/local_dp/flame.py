@@ -41,8 +41,9 @@ class Flame(Shuffling):
         ),
         guarantee=(
             "All that the coordinator sees in the run is (epsilon, delta)-private for each unit "
-            "of data, unless the shuffler colludes with it or sees a model. The shuffler sees "
-            "which coordinates an owner reports, and no value."
+            "of data, unless the shuffler colludes with it or sees a model, or more owners collude "
+            "than the job allows for. The shuffler sees which coordinates an owner reports, and "
+            "no value. Under top-k those depend on the data, and no epsilon covers them."
         ),
         deviations=(
             "Epsilon is the total over all coordinates and rounds. Its bound is not the paper's "
@@ -86,11 +87,16 @@ class Flame(Shuffling):
             return ["each update's largest coordinates among decoys, outside epsilon, and no value"]
         return ["which coordinates each owner reports, which its data has no part in, and no value"]
 
+    def _left_without_shuffler(self) -> str:
+        if self.options.protocol == "top-k":
+            return "no epsilon holds"
+        return super()._left_without_shuffler()
+
     def _promise(self) -> Guarantee:
         promise = super()._promise()
         promise.trusts.append(
             "the shuffler never sees the model: it knows who reported each coordinate, so with "
-            "the model too only the owners' own noise is left"
+            f"the model too {self._left_without_shuffler()}"
         )
         if self.options.protocol == "top-k":
             promise.trusts.append(
@@ -107,6 +113,7 @@ class Flame(Shuffling):
         if options.protocol == "top-k":
             # Other data may have other largest coordinates, and so changes up to twice as many.
             randomiser = ClippedLaplace(self._settle(min(size, 2 * count)))
+            del self.chosen["epsilon_without_shuffler"]  # the coordinates have no noise
             return Largest(size, count, randomiser, owners, options.decoys * count)
         count = size if options.protocol == "simple" else count
         mean = owners * count / size

@@ -76,9 +76,17 @@ class LdpFedSgd(Local):
         from unpooled.privacy import randomisers
 
         size, options, training = setting.trained_size, self.options, self.job.training
-        whole = self._value_epsilon(lambda epsilon: [Pure(epsilon, self.reports)])
-        count = min(size, options.coordinates or max(1, int(whole / _EPSILON_FOR_A_VALUE)))
-        each = self._value_epsilon(lambda epsilon: [Pure(epsilon, count * self.reports)])
+        # The model's size follows from the agreed data, so the charge must not depend on it.
+        parts = options.coordinates or 1
+        part = self._value_epsilon(lambda epsilon: [Pure(epsilon, parts * self.reports)])
+        self.report = Pure(part, parts)
+        count = min(size, options.coordinates or max(1, int(part / _EPSILON_FOR_A_VALUE)))
+        each = part if options.coordinates else part / count
+        if count < parts:
+            self.warnings.append(
+                f"method.coordinates = {parts} is charged in full, and the model has only {size} "
+                "weights. Lower it to get less noise."
+            )
         mechanism = getattr(randomisers, options.mechanism.replace("-", "_"))
         self.form = Sampled(size, count, mechanism(each))
         clip = options.clip or 0.5 / math.sqrt(size)
@@ -90,5 +98,4 @@ class LdpFedSgd(Local):
     def _aggregation(self, algorithm: FedAvg, engine: Engine, task: Task) -> Aggregation:
         from unpooled.federated.aggregation.randomised import Randomised
 
-        report = Pure(self.form.randomiser.epsilon, self.form.count)
-        return Randomised(self._rota(engine, report), self.form)
+        return Randomised(self._rota(engine, self.report), self.form)

@@ -34,7 +34,8 @@ class LdpFl(Shuffling):
         ),
         guarantee=(
             "All that the coordinator sees in the run is (epsilon, delta)-private for each unit "
-            "of data, unless it colludes with the shuffler. The shuffler reads nothing."
+            "of data, unless it colludes with the shuffler, or more owners collude than the job "
+            "allows for. The shuffler reads no value."
         ),
         deviations=(
             "Epsilon is the total over all weights and rounds. The paper's is for one weight in "
@@ -53,7 +54,7 @@ class LdpFl(Shuffling):
     options: LdpFlOptions
 
     def _seen_by_shuffler(self) -> list[str]:
-        return ["sealed values, of which it can read neither the value nor the coordinate"]
+        return ["sealed values that it cannot read, one from each fixed group of coordinates"]
 
     def _form(self, size: int, count: int) -> Sampled:
         from unpooled.federated.aggregation.sampled import Sampled

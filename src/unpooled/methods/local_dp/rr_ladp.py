@@ -54,8 +54,9 @@ class RrLadp(Local):
     options: RrOptions
     usual_rate = 2.0
 
-    def _cohort_count(self) -> int:
-        return 1
+    def _draw_cohorts(self) -> None:
+        """All owners upload in every round, and `per_round` of them are chosen."""
+        self.cohorts, self.reports = [list(self.owners)], self.rounds
 
     def _algorithm(self, setting: Setting, task: Task) -> FedAvg:
         from unpooled.federated.algorithms.bounded import AdaptiveBall

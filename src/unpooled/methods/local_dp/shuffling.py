@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from unpooled.job.tables import Count, Positive
 from unpooled.methods.base import Engine, Guarantee, Task
 from unpooled.methods.federated.base import Federated
 from unpooled.methods.local_dp.base import Local, LocalOptions
-from unpooled.privacy.accounting import Pure, Release, epsilon_of
+from unpooled.privacy.accounting import Pure, Release, epsilon_of, order_for
 
 if TYPE_CHECKING:
     from unpooled.federated.aggregation import Aggregation
@@ -48,7 +49,9 @@ class Shuffling(Local):
         super().__init__(job)
         self.shuffler = self._cast_shuffler()
         self.roles["shuffler"] = [self.shuffler]
-        self.colluding = Federated._colluding(self, self.per_round)
+        # Every owner sees the model and knows its own reports, so one organisation always counts.
+        largest = max(max(Counter(map(job.organisation, each)).values()) for each in self.cohorts)
+        self.colluding = max(largest, Federated._colluding(self, self.per_round))
         self.crowd = max(1, self.quorum - self.colluding)
 
     @abstractmethod
@@ -94,16 +97,24 @@ class Shuffling(Local):
     def _usual_quorum(self, owners: int) -> int:
         return self._sum_quorum(owners)
 
+    def _fixed_order(self) -> float:
+        # The values in a report, and so its cost, follow the model's size and so the agreed data.
+        return order_for(self.epsilon, self.delta * 3 / 4)
+
+    def _left_without_shuffler(self) -> str:
+        alone = self.chosen.get("epsilon_without_shuffler")
+        size = "may be far larger" if alone is None else f"is {alone:.4g}"
+        return f"only the owners' own noise is left, whose epsilon {size}"
+
     def _promise(self) -> Guarantee:
         reveals = self._reveals(["each round's randomised values, shuffled, without their owners"])
         reveals[self.shuffler] = ["which owners took part in each round", *self._seen_by_shuffler()]
-        alone = self.chosen.get("epsilon_without_shuffler")
-        left = "is far larger" if alone is None else f"is {alone:.4g}"
         trusts = [
             f"the shuffler '{self.shuffler}' shuffles secretly and does not collude with the "
-            f"coordinator; if they do, only the owners' own noise is left, whose epsilon {left}",
-            f"at most {self.colluding} of a round's owners collude with the coordinator, so that "
-            f"each shuffle has the reports of {self.crowd} or more who do not",
+            f"coordinator; if they do, {self._left_without_shuffler()}",
+            f"at most {self.colluding} of a round's owners pool what they know, with one another "
+            f"or with the coordinator, so that each shuffle has the reports of {self.crowd} or "
+            "more who do not",
         ]
         return Guarantee("semi-honest", self.colluding, trusts, reveals)
 
