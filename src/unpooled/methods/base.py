@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import count, product
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import msgspec
@@ -207,10 +207,10 @@ class Method(ABC):
         """Owners without test rows stay out of that sum, since their zeros would hide nobody."""
         from unpooled.crypto.secure_sum import design_graph
 
-        graph, count = self.graph_for_all(), len(self.testers)
-        if count == graph.owners:
+        graph, testers = self.graph_for_all(), len(self.testers)
+        if testers == graph.owners:
             return graph
-        return design_graph(count, min(graph.colluding, count - 1), count, 1)
+        return design_graph(testers, min(graph.colluding, testers - 1), testers, 1)
 
     def smallest_crowd(self) -> int:
         """The fewest owners in anything that is opened, leaving out those who may collude."""
@@ -254,6 +254,16 @@ class Method(ABC):
         if len(set(names)) < len(names):
             raise JobError(f"{key} names a party twice: {listing(names)}.")
         return list(names)
+
+    def add_helper(self, need: str, alternative: str, taken: Collection[str] = ()) -> str:
+        """The name of a party that the job lacks, which only a rehearsal can supply."""
+        names = (f"helper-{number}" for number in count(1))
+        name = next(each for each in names if each not in self.job.parties and each not in taken)
+        self.notes.append(
+            f"{need}, so '{name}' is added. Real sites will need it too, in another organisation; "
+            f"{alternative} needs no such party."
+        )
+        return name
 
     def two_sided(self, quorum: int) -> bool:
         """Whether a sum over this many owners may span just two sides, and show each the other."""

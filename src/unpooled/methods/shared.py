@@ -6,7 +6,7 @@ import copy
 import hashlib
 import math
 from collections.abc import Mapping
-from itertools import accumulate, count, islice
+from itertools import accumulate
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -252,14 +252,10 @@ class Aby3(Method):
                         "organisation, and two computing parties together can open all the data. "
                         "Add a party from another organisation, and name three in roles.compute."
                     )
-        names = (f"helper-{number}" for number in count(1))
-        helpers = list(islice((n for n in names if n not in job.parties), needed - len(chosen)))
-        self.notes += [
-            f"{self.entry.name} needs {needed} computing parties, so '{name}' is added. Real sites "
-            "will need it too, in another organisation; secagg needs no such party."
-            for name in helpers
-        ]
-        return chosen + helpers
+        while len(chosen) < needed:
+            need = f"{self.entry.name} needs {needed} computing parties"
+            chosen.append(self.add_helper(need, "secagg", chosen))
+        return chosen
 
 
 def _by_rows(rows: Mapping[str, int], width: int) -> list[Block]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from abc import abstractmethod
 from collections import Counter
@@ -72,13 +71,7 @@ class Shuffling(Local):
         free.sort(key=lambda party: job.organisation(party) in barred)
         asked = self.known("roles.shuffler", [job.roles.shuffler] if job.roles.shuffler else [])
         if not (asked or free):
-            helpers = (f"helper-{number}" for number in itertools.count(1))
-            helper = next(each for each in helpers if each not in job.parties)
-            self.notes.append(
-                f"{name} needs a shuffler, so '{helper}' is added. Real sites will need it too, "
-                "in another organisation; ldp-fedsgd and dp-fedavg need no such party."
-            )
-            return helper
+            return self.add_helper(f"{name} needs a shuffler", "ldp-fedsgd")
         shuffler = (asked or free)[0]
         if clash := barred.get(job.organisation(shuffler)):
             raise JobError(

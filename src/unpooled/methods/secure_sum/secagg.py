@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import count
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
@@ -227,13 +226,9 @@ class SecAgg(Federated):
             )
 
     def _helper(self, needed: str) -> str:
-        names = (f"helper-{number}" for number in count(1))
-        name = next(n for n in names if n not in self.job.parties and n not in self.serving)
-        self.notes.append(
-            f"Verification needs {needed}, so '{name}' is added. Real sites will need it too, in "
-            "another organisation; secagg without verify needs no such party."
+        return self.add_helper(
+            f"Verification needs {needed}", "secagg without verify", self.serving
         )
-        return name
 
     def _settings(self) -> dict[str, Any]:
         sizes = {"neighbours": self.graph.degree, "shares_needed": self.graph.threshold}
