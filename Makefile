@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/unpooled demo
 
+# Two test processes fill two cores, so threads within each would only get in the way.
 test: .venv/installed
-	$(BIN)/python -m pytest -q --numprocesses=2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
 
 check: .venv/installed
 	$(BIN)/ruff check .

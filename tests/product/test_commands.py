@@ -20,11 +20,14 @@ def test_help_and_the_catalogue_do_not_import_torch():
 
 def test_the_catalogue_has_the_contracts_keys(cli):
     listed = {entry["name"]: entry for entry in json.loads(cli("methods", "--json"))}
-    assert {name: entry["route"] for name, entry in listed.items()} == {
-        "fedavg": "plain-fl",
-        "secagg": "sc-fl",
-        "aby3": "mixed-mpl",
+    routes = {
+        "plain-fl": {"fedavg", "fsvrg", "mocha", "fedcs", "lg-fedavg", "cfl", "ffl"},
+        "sc-fl": {"secagg", "verifynet"},
+        "dp-fl": {"dp-fedavg", "geyer-dp", "ldp-fedsgd", "flame", "rr-ladp", "ldp-fl"},
+        "mixed-mpl": {"aby3"},
     }
+    expected = {name: (route, route == "dp-fl") for route in routes for name in routes[route]}
+    assert {name: (entry["route"], entry["dp"]) for name, entry in listed.items()} == expected
     keys = "name route tier partitions models tasks owners adversaries dp source deviations"
     assert all(set(keys.split()) <= set(entry) for entry in listed.values())
     assert listed["aby3"]["owners"] == {"min": 2, "max": None}
