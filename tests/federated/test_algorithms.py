@@ -46,7 +46,7 @@ def gradient(weights, x, y):
 
 def by_the_paper(name, weights, owners, rounds=4, steps=3, rate=0.05):
     shares = [len(y) / sum(len(y) for _, y in owners) for _, y in owners]
-    variates, first, second = np.zeros((len(owners), len(weights))), 0, 1e-6
+    variates, first, second = np.zeros((len(owners), len(weights))), 0, 1e-10
     for _ in range(rounds):
         common, moves = shares @ variates, []
         for place, rows in enumerate(owners):
@@ -63,7 +63,7 @@ def by_the_paper(name, weights, owners, rounds=4, steps=3, rate=0.05):
             change = first = 0.9 * first + change
         elif name == "fedadam":
             first, second = 0.9 * first + 0.1 * change, 0.99 * second + 0.01 * change**2
-            change = first / (np.sqrt(second) + 1e-3)
+            change = first / (np.sqrt(second) + 1e-5)
         elif name == "median":
             change = np.median(moves, 0)
         elif name == "trimmed-mean":

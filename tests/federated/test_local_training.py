@@ -178,3 +178,16 @@ def test_a_run_on_a_gpu_gives_a_model_on_the_cpu():
     run = unpooled.train(Viewing(0.2), owners, device="cuda:0", rounds=2, epochs=1, batch_size=16)
     assert {each.device.type for each in run.model.state_dict().values()} == {"cpu"}
     assert run.model.norm.num_batches_tracked == 4
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+def test_skipping_zeros_changes_no_result(momentum):
+    draw, objective = np.random.default_rng(0), Objective("softmax", 3)
+    x = (draw.normal(size=(45, 70)) * (draw.random((45, 70)) < 0.1)).astype(np.float32)
+    x[:, 8:30] = 0
+    module = Architecture("mlp", (70,), (100,), objective).build(0)
+    schedule = Schedule(2, 20, 0.1, False, "sgd", momentum, 0, 64)
+    request = Request(state.flatten(module), Examples(x, draw.integers(3, size=45)), 0.1, (0,))
+    [(compiled, _)] = local_training(module, objective, schedule, 1).train([request])
+    [(by_torch, _)] = GeneralTraining(module, objective, schedule).train([request])
+    np.testing.assert_allclose(compiled, by_torch, atol=1e-6)

@@ -51,6 +51,15 @@ def tile_product(kind: type[Accumulator]) -> Any:
     return intrinsic(typed)
 
 
+def partial_tile_product(kind: type[Accumulator]) -> Any:
+    """The same with a last argument: int64 numbers of the only columns of `left` that count."""
+
+    def typed(_: Any, left: Any, right: Any, tile: Any, row: Any, column: Any, terms: Any) -> Any:
+        return numba.void(left, right, tile, numba.intp, numba.intp, terms), partial(_emit, kind)
+
+    return intrinsic(typed)
+
+
 def shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
     return builder.shuffle_vector(vector, vector, mask)
@@ -61,8 +70,11 @@ def _emit(kind: type[Accumulator], context: Any, builder: Any, types: Any, argum
         context.make_array(each)(context, builder, value)
         for each, value in zip(types.args[:3], arguments)
     )
-    first_row, first_column = arguments[3:]
+    first_row, first_column, *listed = arguments[3:]
     height, depth = cgutils.unpack_tuple(builder, left.shape)
+    if listed:
+        terms = context.make_array(types.args[-1])(context, builder, *listed)
+        depth = terms.nitems
     row_stride, column_stride = cgutils.unpack_tuple(builder, left.strides)
     # Rows beyond the matrix repeat its last one, and their results are not to be used.
     starts = []
@@ -80,9 +92,10 @@ def _emit(kind: type[Accumulator], context: Any, builder: Any, types: Any, argum
 
     sums = [[kind(builder) for _ in range(2)] for _ in range(kind.rows)]
     with cgutils.for_range(builder, depth) as loop:
-        places = [register(right, loop.index, first_column, half) for half in range(2)]
+        term = builder.load(builder.gep(terms.data, [loop.index])) if listed else loop.index
+        places = [register(right, term, first_column, half) for half in range(2)]
         rights = [builder.load(place, align=1) for place in places]
-        offset = builder.mul(loop.index, column_stride)
+        offset = builder.mul(term, column_stride)
         for start, row_sums in zip(starts, sums):
             value = builder.load(cgutils.pointer_add(builder, start, offset))
             first = builder.insert_element(ir.Constant(kind.vector, None), value, _INDEX(0))

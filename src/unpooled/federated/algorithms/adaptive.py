@@ -32,7 +32,7 @@ class FedAdam(FedAvg):
     """Reddi et al., ICLR 2021, Algorithm 2, which has no bias correction."""
 
     server_momentum: float = 0.9
-    tau: float = 1e-3
+    tau: float = 1e-5
     second_momentum: float = 0.99
 
     def start(self) -> State:

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from unpooled.kernels.compiling import kernel, part_of_kernel, reads, writes
-from unpooled.kernels.tiles import HAS_AVX512, VECTOR_BYTES, Accumulator, tile_product
+from unpooled.kernels.tiles import HAS_AVX512, VECTOR_BYTES, Accumulator, partial_tile_product
 from unpooled.net import Array
 
 LOSSES = ("softmax", "sigmoid", "hinge", "squared")
@@ -21,7 +21,7 @@ _SOFTMAX, _SIGMOID, _HINGE = 0, 1, 2
 
 
 class _Floats(Accumulator):
-    rows = 8 if HAS_AVX512 else 4
+    rows = 8 if HAS_AVX512 else 6
     vector = ir.VectorType(ir.FloatType(), VECTOR_BYTES // 4)
 
     def add_product(self, left: Any, right: Any) -> None:
@@ -32,7 +32,7 @@ class _Floats(Accumulator):
 
 
 _ROWS, _COLUMNS = _Floats.rows, 2 * VECTOR_BYTES // 4
-_multiply_tile = tile_product(_Floats)
+_multiply_tile = partial_tile_product(_Floats)
 
 
 @part_of_kernel
@@ -82,6 +82,31 @@ def store_layers(layers: Array, widths: Array, weights: Array) -> None:
         weights = weights[(inputs + 1) * outputs :]
 
 
+@part_of_kernel
+def _is_sparse(matrix: Array) -> bool:
+    """Judged from a sample. Either answer gives the same product."""
+    (height, width), zeros = matrix.shape, 0
+    for place in range(64):
+        zeros += matrix[place * height // 64, place * 37 % 64 * width // 64] == 0
+    return zeros > 42
+
+
+@part_of_kernel
+def _list_nonzero_columns(rows: Array, found: Array) -> int:
+    if len(rows) < _ROWS:
+        for column in range(len(found)):
+            found[column] = column
+        return len(found)
+    count = 0
+    for column in range(len(found)):
+        size = np.float32(0)
+        for row in range(_ROWS):
+            size += abs(rows[row, column])
+        found[np.uint64(count)] = column
+        count += size != 0
+    return count
+
+
 @kernel(
     reads(numba.float32, 2, "A"),
     reads(numba.float32, 2),
@@ -92,9 +117,17 @@ def store_layers(layers: Array, widths: Array, weights: Array) -> None:
 def _product(left: Array, right: Array, out: Array, factor: float, adds: bool) -> None:
     """out = factor * left @ right, or with `adds`, out += that."""
     tile = np.empty((_ROWS, _COLUMNS), np.float32)
+    terms, count = np.arange(left.shape[1]), left.shape[1]
+    # Images and one-hot rows are mostly zeros. Finding them pays if several tiles then skip them.
+    skips = right.shape[1] >= 3 * _COLUMNS and _is_sparse(left)
     for first_row in range(0, len(left), _ROWS):
+        if skips:
+            count = _list_nonzero_columns(left[first_row : first_row + _ROWS], terms)
+        if adds and not count:
+            continue
+        used = terms[:count]
         for first_column in range(0, right.shape[1], _COLUMNS):
-            _multiply_tile(left, right, tile, first_row, first_column)
+            _multiply_tile(left, right, tile, first_row, first_column, used)
             for row in range(min(_ROWS, len(left) - first_row)):
                 target = out[first_row + row, first_column:]
                 if adds:

@@ -76,7 +76,7 @@ class AlgorithmOptions(Options):
         None, description="fedprox: the pull towards the round's model (default 0.01)"
     )
     server_momentum: Share | None = Field(None, description="fedadam, fedavgm (default 0.9)")
-    tau: Positive | None = Field(None, description="fedadam: its adaptivity (default 0.001)")
+    tau: Positive | None = Field(None, description="fedadam: its adaptivity (default 1e-5)")
     adapt_rate: Positive | None = Field(
         None, description="per-fedavg: the rate of an owner's own step (default: the learning rate)"
     )
