@@ -10,6 +10,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Archives carry the time, and test processes must all find the same names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process. Returns what it printed, having checked its exit status."""
