@@ -1,6 +1,6 @@
 """The inner loop of a matrix product, written in LLVM's vector instructions.
 
-A tile is a few rows by two vector registers of the result, and stays in registers throughout.
+A tile is a few rows by a few vector registers of the result, and stays in registers throughout.
 Every element's terms are added in order, so results do not depend on the tile's size.
 """
 
@@ -19,9 +19,10 @@ HAS_AVX512 = "+avx512dq" in _features
 HAS_IFMA = "+avx512ifma" in _features
 VECTOR_BYTES = 64 if HAS_AVX512 else 32
 # The blocks that one AES instruction takes, or 0 where there is none that kernels can use.
-AES_BLOCKS = (
-    4 if HAS_AVX512 and "+vaes" in _features else int("+aes" in _features and "+sse2" in _features)
-)
+if "+vaes" in _features and "+avx2" in _features:
+    AES_BLOCKS = VECTOR_BYTES // 16
+else:
+    AES_BLOCKS = int("+aes" in _features and "+sse2" in _features)
 
 _INDEX = ir.IntType(64)
 
@@ -30,6 +31,7 @@ class Accumulator(ABC):
     """Emits the code for one register's worth of running sums of products."""
 
     rows: ClassVar[int]
+    registers: ClassVar[int] = 2  # in each row
     vector: ClassVar[Any]
 
     def __init__(self, builder: Any) -> None:
@@ -88,16 +90,16 @@ def _emit(kind: type[Accumulator], context: Any, builder: Any, types: Any, argum
         index = builder.select(inside, wanted, builder.sub(height, _INDEX(1)))
         starts.append(cgutils.pointer_add(builder, left.data, builder.mul(index, row_stride)))
 
-    def register(array: Any, line: Any, column: Any, half: int) -> Any:
+    def register(array: Any, line: Any, column: Any, part: int) -> Any:
         stride = cgutils.unpack_tuple(builder, array.strides)[0]
-        offset = builder.add(builder.mul(line, stride), _INDEX(half * VECTOR_BYTES))
+        offset = builder.add(builder.mul(line, stride), _INDEX(part * VECTOR_BYTES))
         start = builder.gep(array.data, [column])
         return cgutils.pointer_add(builder, start, offset, kind.vector.as_pointer())
 
-    sums = [[kind(builder) for _ in range(2)] for _ in range(kind.rows)]
+    sums = [[kind(builder) for _ in range(kind.registers)] for _ in range(kind.rows)]
     with cgutils.for_range(builder, depth) as loop:
         term = builder.load(builder.gep(terms.data, [loop.index])) if listed else loop.index
-        places = [register(right, term, first_column, half) for half in range(2)]
+        places = [register(right, term, first_column, part) for part in range(kind.registers)]
         rights = [builder.load(place, align=1) for place in places]
         offset = builder.mul(term, column_stride)
         for start, row_sums in zip(starts, sums):
@@ -107,7 +109,7 @@ def _emit(kind: type[Accumulator], context: Any, builder: Any, types: Any, argum
             for accumulator, other in zip(row_sums, rights):
                 accumulator.add_product(spread, other)
     for row, row_sums in enumerate(sums):
-        for half, accumulator in enumerate(row_sums):
+        for part, accumulator in enumerate(row_sums):
             builder.store(
-                accumulator.total(), register(tile, _INDEX(row), _INDEX(0), half), align=1
+                accumulator.total(), register(tile, _INDEX(row), _INDEX(0), part), align=1
             )

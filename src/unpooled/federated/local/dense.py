@@ -10,6 +10,7 @@ from torch import nn
 
 from unpooled.federated.local import dense_kernel
 from unpooled.federated.local.base import LocalTraining, Request, schedule_of
+from unpooled.federated.local.dense_product import aligned
 from unpooled.models.objective import Objective
 from unpooled.models.schedule import Schedule
 from unpooled.net import Array
@@ -45,9 +46,8 @@ class DenseTraining(LocalTraining):
         self.group = max(1, min(_WEIGHTS_IN_A_GROUP // self._size, owners // usable_cores()))
 
     def train(self, requests: list[Request]) -> list[tuple[Array, float]]:
-        # Aligned to a cache line, so that no vector load straddles two.
-        room = np.zeros(self._size + 16, np.float32)
-        layers = room[-room.ctypes.data % 64 // 4 :][: self._size]
+        [layers] = aligned(1, self._size)
+        layers[:] = 0
         return [self._train(request, layers) for request in requests]
 
     def _train(self, request: Request, layers: Array) -> tuple[Array, float]:

@@ -5,39 +5,21 @@ it up to whole tiles. All layers lie end to end in one vector.
 """
 
 import math
-from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
+from unpooled.federated.local.dense_product import COLUMNS, aligned, product
 from unpooled.kernels.compiling import kernel, part_of_kernel, reads, writes
-from unpooled.kernels.tiles import HAS_AVX512, VECTOR_BYTES, Accumulator, partial_tile_product
 from unpooled.net import Array
 
 LOSSES = ("softmax", "sigmoid", "hinge", "squared")
 _SOFTMAX, _SIGMOID, _HINGE = 0, 1, 2
 
 
-class _Floats(Accumulator):
-    rows = 8 if HAS_AVX512 else 6
-    vector = ir.VectorType(ir.FloatType(), VECTOR_BYTES // 4)
-
-    def add_product(self, left: Any, right: Any) -> None:
-        builder, signature = self.builder, ir.FunctionType(self.vector, [self.vector] * 3)
-        name = f"llvm.fmuladd.v{self.vector.count}f32"
-        fused = cgutils.get_or_insert_function(builder.module, signature, name)
-        builder.store(builder.call(fused, [left, right, builder.load(self.sums)]), self.sums)
-
-
-_ROWS, _COLUMNS = _Floats.rows, 2 * VECTOR_BYTES // 4
-_multiply_tile = partial_tile_product(_Floats)
-
-
 @part_of_kernel
 def _padded(width: int) -> int:
-    return -(-width // _COLUMNS) * _COLUMNS
+    return -(-width // COLUMNS) * COLUMNS
 
 
 @kernel(reads(numba.int64, 1))
@@ -80,62 +62,6 @@ def store_layers(layers: Array, widths: Array, weights: Array) -> None:
         for column in range(outputs):
             weights[inputs * outputs + column] = matrix[inputs, column]
         weights = weights[(inputs + 1) * outputs :]
-
-
-@part_of_kernel
-def _is_sparse(matrix: Array) -> bool:
-    """Judged from a sample. Either answer gives the same product."""
-    (height, width), zeros = matrix.shape, 0
-    for place in range(64):
-        zeros += matrix[place * height // 64, place * 37 % 64 * width // 64] == 0
-    return zeros > 42
-
-
-@part_of_kernel
-def _list_nonzero_columns(rows: Array, found: Array) -> int:
-    if len(rows) < _ROWS:
-        for column in range(len(found)):
-            found[column] = column
-        return len(found)
-    count = 0
-    for column in range(len(found)):
-        size = np.float32(0)
-        for row in range(_ROWS):
-            size += abs(rows[row, column])
-        found[np.uint64(count)] = column
-        count += size != 0
-    return count
-
-
-@kernel(
-    reads(numba.float32, 2, "A"),
-    reads(numba.float32, 2),
-    writes(numba.float32, 2),
-    numba.float32,
-    numba.boolean,
-)
-def _product(left: Array, right: Array, out: Array, factor: float, adds: bool) -> None:
-    """out = factor * left @ right, or with `adds`, out += that."""
-    tile = np.empty((_ROWS, _COLUMNS), np.float32)
-    terms, count = np.arange(left.shape[1]), left.shape[1]
-    # Images and one-hot rows are mostly zeros. Finding them pays if several tiles then skip them.
-    skips = right.shape[1] >= 3 * _COLUMNS and _is_sparse(left)
-    for first_row in range(0, len(left), _ROWS):
-        if skips:
-            count = _list_nonzero_columns(left[first_row : first_row + _ROWS], terms)
-        if adds and not count:
-            continue
-        used = terms[:count]
-        for first_column in range(0, right.shape[1], _COLUMNS):
-            _multiply_tile(left, right, tile, first_row, first_column, used)
-            for row in range(min(_ROWS, len(left) - first_row)):
-                target = out[first_row + row, first_column:]
-                if adds:
-                    for column in range(_COLUMNS):
-                        target[column] += factor * tile[row, column]
-                else:
-                    for column in range(_COLUMNS):
-                        target[column] = factor * tile[row, column]
 
 
 @part_of_kernel
@@ -189,12 +115,13 @@ def _optimise(
 @part_of_kernel
 def _backward(values: Array, matrix: Array, gradient: Array, inputs: int, outputs: int) -> Array:
     """The gradient at a layer's inputs, before their ReLU, from that at its outputs."""
-    transposed = np.zeros((outputs, _padded(inputs)), np.float32)
+    transposed = aligned(outputs, _padded(inputs))
+    transposed[:, inputs:] = 0
     for row in range(outputs):
         for column in range(inputs):
             transposed[row, column] = matrix[column, row]
-    below = np.empty((len(gradient), _padded(inputs)), np.float32)
-    _product(gradient[:, :outputs], transposed, below, 1, False)
+    below = aligned(len(gradient), _padded(inputs))
+    product(gradient[:, :outputs], transposed, below, 1, False)
     for row in range(len(below)):
         for column in range(inputs):
             below[row, column] = below[row, column] if values[row, column] > 0 else 0
@@ -207,8 +134,8 @@ def _forward(layers: Array, widths: Array, features: Array) -> list[Array]:
     values = [features]
     for layer in range(len(widths) - 1):
         inputs, outputs = widths[layer], widths[layer + 1]
-        result = np.empty((len(features), _padded(outputs) + _COLUMNS // 2), np.float32)
-        _product(values[-1][:, : inputs + 1], _layer(layers, widths, layer), result, 1, False)
+        result = aligned(len(features), _padded(outputs) + COLUMNS // 2)
+        product(values[-1][:, : inputs + 1], _layer(layers, widths, layer), result, 1, False)
         if layer < len(widths) - 2:
             for row in result:
                 for column in range(outputs):
@@ -258,7 +185,8 @@ def train_epoch(
             own[-1] = 1
         values = _forward(layers, widths, features)
 
-        gradient = np.zeros((len(batch), _padded(widths[-1])), np.float32)
+        gradient = aligned(len(batch), _padded(widths[-1]))
+        gradient[:] = 0
         for row in range(len(batch)):
             label, weight = labels[batch[row], 0], labels[batch[row], 1]
             scores = values[-1][row, : widths[-1]]
@@ -271,9 +199,9 @@ def train_epoch(
                 gradient = _backward(values[layer], matrix, above, widths[layer], widths[layer + 1])
             inputs = values[layer][:, : widths[layer] + 1].T
             if len(moments):
-                _product(inputs, above, _layer(gradients, widths, layer), 1 / len(batch), False)
+                product(inputs, above, _layer(gradients, widths, layer), 1 / len(batch), False)
             else:  # plain SGD takes its step inside the gradient's product
-                _product(inputs, above, matrix, -rate / len(batch), True)
+                product(inputs, above, matrix, -rate / len(batch), True)
         steps += 1
         if len(moments):
             _optimise(layers, gradients, moments, rate, momentum, steps)
