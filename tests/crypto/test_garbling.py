@@ -56,7 +56,9 @@ def words(numbers):
     return np.array([divmod(n, 1 << 64)[::-1] for n in numbers], np.uint64)
 
 
-@pytest.mark.parametrize("aes_blocks", [4, 1, 0], ids=["vaes", "aes-ni", "portable"])
+@pytest.mark.parametrize(
+    "aes_blocks", [4, 2, 1, 0], ids=["vaes-512", "vaes-256", "aes-ni", "portable"]
+)
 def test_every_kernel_writes_the_tables_of_the_papers(aes_blocks):
     garble, evaluate = half_gates.garble, half_gates.evaluate
     if aes_blocks > half_gates.AES_BLOCKS:

@@ -71,7 +71,7 @@ def malicious(request, monkeypatch):
     return request.param == "malicious"
 
 
-@pytest.mark.parametrize("aes_blocks", [0, 1, 4])
+@pytest.mark.parametrize("aes_blocks", [0, 1, 2, 4])
 def test_the_hash_is_the_published_function_on_every_processor(aes_blocks, monkeypatch):
     if aes_blocks > AES_BLOCKS:
         pytest.skip("this processor lacks the instructions")

@@ -192,7 +192,7 @@ def test_a_different_key_for_each_peer_is_caught_before_anything_is_made(monkeyp
         run("abc", lambda source: None)
 
 
-@pytest.mark.parametrize("aes_blocks", [1, 4])
+@pytest.mark.parametrize("aes_blocks", [1, 2, 4])
 def test_the_kernel_adds_the_same_streams_as_the_cipher_library(aes_blocks, monkeypatch):
     if aes_blocks > leaves.AES_BLOCKS:
         pytest.skip("this processor lacks the instructions")

@@ -1,7 +1,8 @@
 """Pseudorandom streams: AES-128 in counter mode."""
 
-import math
 import secrets
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -9,6 +10,9 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from unpooled.net import Array
+
+# A stream's key, and +1 or -1 for whether the stream is added or subtracted.
+Mask: TypeAlias = tuple[bytes, int]
 
 KEY_BYTES = 16
 _ZEROS = memoryview(bytes(1 << 18))
@@ -32,7 +36,7 @@ class Prg:
 
     def fill(self, out: Array) -> Array:
         """Overwrite a contiguous array with the next bytes of the stream."""
-        room = out.reshape(-1).view(np.uint8).data
+        room = out.reshape(-1, copy=False).view(np.uint8).data
         for start in range(0, len(room), len(_ZEROS)):
             piece = room[start : start + len(_ZEROS)]
             self._cipher.update_into(_ZEROS[: len(piece)], piece)
@@ -40,10 +44,15 @@ class Prg:
 
     def words(self, shape: tuple[int, ...]) -> Array:
         """Uniform elements of the ring modulo 2^64."""
-        count = math.prod(shape)
-        if 8 * count <= 4096:
-            return np.frombuffer(self.bytes(8 * count), np.uint64).reshape(shape)
         return self.fill(np.empty(shape, np.uint64))
 
     def bytes(self, count: int) -> bytes:
-        return self._cipher.update(_ZEROS[:count] if count <= len(_ZEROS) else bytes(count))
+        return self.fill(np.empty(count, np.uint8)).tobytes()
+
+
+def with_each_stream(words: Array, masks: Sequence[Mask]) -> Array:
+    """A vector modulo 2^64, plus or minus the first words of each key's stream."""
+    result, drawn = words.copy(), np.empty(words.shape, np.uint64)
+    for key, sign in masks:
+        (np.add if sign > 0 else np.subtract)(result, Prg(key).fill(drawn), out=result)
+    return result

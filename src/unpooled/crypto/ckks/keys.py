@@ -10,7 +10,8 @@ import numpy as np
 
 from unpooled.crypto.ckks.encoding import drop_primes
 from unpooled.crypto.ckks.parameters import BASE_PRIMES, Parameters
-from unpooled.crypto.prg import KEY_BYTES, Prg, derive_key, new_key
+from unpooled.crypto.keystream import QuickPrg
+from unpooled.crypto.prg import KEY_BYTES, derive_key, new_key
 from unpooled.crypto.rlwe import sampling, wire
 from unpooled.crypto.rlwe.ring import Ring, aligned
 from unpooled.net import Array, Expect, Party
@@ -36,7 +37,7 @@ class Secret:
     def __init__(self, parameters: Parameters) -> None:
         if not parameters.secure:
             raise ValueError(f"{parameters} is outside the table for 128-bit security")
-        self.parameters, self.stream = parameters, Prg(new_key())
+        self.parameters, self.stream = parameters, QuickPrg(new_key())
         self.values = self.ternary(parameters.primes)
 
     def ternary(self, primes: int) -> Array:
@@ -90,7 +91,7 @@ class Holder:
     def common(self, step: str, count: int = 1, primes: int | None = None) -> Array:
         """Uniform polynomials that all holders know, and that serve this step alone."""
         ring = self.parameters.ring(primes or self.parameters.primes)
-        stream, out = Prg(derive_key(self._seed, step.encode())), aligned(count, *ring.shape)
+        stream, out = QuickPrg(derive_key(self._seed, step.encode())), aligned(count, *ring.shape)
         for polynomial in out:
             sampling.uniform(ring, stream, polynomial)
         return out

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.ot.code import add_code
-from unpooled.crypto.prg import Prg, derive_key, new_key
+from unpooled.crypto.prg import derive_key, new_key
 from unpooled.crypto.tweakable import TweakableHash
 from unpooled.net import Array, Expect, Party
 
@@ -38,7 +39,7 @@ class _Rounds(ABC):
         """Both parties know `public`. `seeds` are unused transfers, as many as a round needs."""
         self._party, self._peer = party, peer
         self._hash = TweakableHash(derive_key(public, b"trees"))
-        self._code = Prg(derive_key(public, b"code"))
+        self._code = QuickPrg(derive_key(public, b"code"))
         self._start(seeds)
 
     def extend(self, wanted: int) -> Array:
@@ -80,7 +81,7 @@ class Sender(_Rounds):
 
     def _grow(self, nodes: Array, transfers: Array) -> None:
         """Every level adds up to the offset, so one block masks the sums of both sides."""
-        nodes[0] = Prg(new_key()).words(nodes.shape[1:])
+        nodes[0] = QuickPrg(new_key()).words(nodes.shape[1:])
         nodes[1] = nodes[0] ^ self._offset
         sums = [nodes[0].copy(), *(self._split(nodes, level) for level in range(1, len(transfers)))]
         self._party.send(self._peer, "trees", np.stack(sums) ^ transfers)

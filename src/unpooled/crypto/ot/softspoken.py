@@ -9,6 +9,7 @@ import secrets
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.ot.seeds import FIELD_BITS, TREES, receive_seeds, send_seeds
 from unpooled.crypto.prg import KEY_BYTES, Prg, new_key
 from unpooled.crypto.ring import slice_bits
@@ -76,7 +77,7 @@ def _words(wanted: int) -> int:
 
 
 def _streams(seeds: Array) -> list[list[Prg]]:
-    return [[Prg(seed.tobytes()) for seed in tree] for tree in seeds]
+    return [[QuickPrg(seed.tobytes()) for seed in tree] for tree in seeds]
 
 
 def _fold(streams: list[list[Prg]], words: int) -> tuple[Array, Array]:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from unpooled.crypto.prg import KEY_BYTES, Prg, new_key
+from unpooled.crypto.keystream import QuickPrg
+from unpooled.crypto.prg import KEY_BYTES, new_key
 from unpooled.crypto.rlwe import sampling, wire
 from unpooled.crypto.rlwe.ring import Ring, aligned
 from unpooled.net import Array, Expect, Party
@@ -21,7 +22,7 @@ class SecretKey:
                 f"a modulus of {ring.modulus.bit_length()} bits at degree {ring.degree} "
                 "is outside the table for 128-bit security. Use a shorter one or a higher degree."
             )
-        self.ring, self._stream = ring, Prg(new_key())
+        self.ring, self._stream = ring, QuickPrg(new_key())
         self.values = ring.forward(sampling.ternary(self._stream, (1, ring.degree)))
 
     def send(self, party: Party, peer: str, step: str, messages: Iterable[Array]) -> None:
@@ -30,7 +31,7 @@ class SecretKey:
         for message in messages:
             seed = new_key()
             b = ring.forward(message + sampling.errors(self._stream, (1, ring.degree)))
-            b -= ring.multiply(sampling.uniform(ring, Prg(seed)), self.values)
+            b -= ring.multiply(sampling.uniform(ring, QuickPrg(seed)), self.values)
             party.send(peer, step, np.frombuffer(seed, np.uint8), wire.to_wire(ring, b))
 
     def switching_messages(self, power: int) -> Iterator[Array]:
@@ -58,6 +59,6 @@ class Received:
         ciphertexts = aligned(count, 2, *self._ring.shape)
         for (b, a), (seed, packed) in zip(ciphertexts, self._packed[:count], strict=True):
             wire.from_wire(self._ring, packed, self._peer, b)
-            sampling.uniform(self._ring, Prg(seed.tobytes()), a)
+            sampling.uniform(self._ring, QuickPrg(seed.tobytes()), a)
         del self._packed[:count]
         return ciphertexts

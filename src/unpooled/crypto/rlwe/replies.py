@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unpooled.crypto.prg import Prg, new_key
+from unpooled.crypto.keystream import QuickPrg
+from unpooled.crypto.prg import new_key
 from unpooled.crypto.ring import pack_top, packed_size, unpack_top
 from unpooled.crypto.rlwe import parameters, sampling, words
 from unpooled.crypto.rlwe.keys import SecretKey
@@ -44,7 +45,7 @@ class Concealer:
     """The evaluator's side. It adds up what all its replies under this key could have leaked."""
 
     def __init__(self, ring: Ring, public_key: Array) -> None:
-        self._ring, self._public_key, self.stream = ring, public_key, Prg(new_key())
+        self._ring, self._public_key, self.stream = ring, public_key, QuickPrg(new_key())
         self.distance = 0.0
 
     def charge(self, distance: float) -> None:

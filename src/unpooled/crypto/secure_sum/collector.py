@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from unpooled.crypto import shamir
-from unpooled.crypto.secure_sum.groups import Mask
+from unpooled.crypto.prg import Mask
 from unpooled.crypto.secure_sum.messages import (
     PUBLIC_KEY_BYTES,
     SEALED_BYTES,

@@ -3,15 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
-from unpooled.crypto.prg import Prg, derive_key
+from unpooled.crypto.prg import Mask, Prg, derive_key, with_each_stream
 from unpooled.net import Array, Expect
 
-# A stream's key, and +1 or -1 for whether the stream is added or subtracted.
-Mask: TypeAlias = tuple[bytes, int]
+_LONG = 1 << 12  # words, from which a kernel adds masks more quickly
 
 
 class Group(ABC):
@@ -40,15 +38,12 @@ class Words(Group):
         total += element
 
     def masked(self, element: Array, masks: Sequence[Mask]) -> Array:
-        result = element.copy()
-        streams = [(Prg(key), np.add if sign > 0 else np.subtract) for key, sign in masks]
-        noise = np.empty(min(self.length, 1 << 15), np.uint64)
-        # Every mask passes over one piece while that piece is in the cache.
-        for start in range(0, self.length, len(noise)):
-            piece = result[start : start + len(noise)]
-            for stream, apply in streams:
-                apply(piece, stream.fill(noise[: len(piece)]), out=piece)
-        return result
+        if self.length >= _LONG:
+            # Imported here, so that checking a job and summing its statistics load no compiler.
+            from unpooled.crypto.keystream import with_streams
+
+            return with_streams(element, masks)
+        return with_each_stream(element, masks)
 
 
 @dataclass(frozen=True)

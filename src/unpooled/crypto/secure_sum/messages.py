@@ -8,9 +8,9 @@ import numpy as np
 from nacl.bindings import crypto_scalarmult
 from nacl.exceptions import CryptoError
 
-from unpooled.crypto.prg import derive_key
+from unpooled.crypto.prg import Mask, derive_key
 from unpooled.crypto.secure_sum.graph import Graph
-from unpooled.crypto.secure_sum.groups import Group, Mask
+from unpooled.crypto.secure_sum.groups import Group
 from unpooled.crypto.shamir import SECRET_BYTES
 from unpooled.errors import BadMessage, PartyError, listing
 from unpooled.net import Array

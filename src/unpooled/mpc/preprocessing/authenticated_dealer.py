@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import KEY_BYTES, Prg, new_key
 from unpooled.crypto.ring.wide import Wide
 from unpooled.mpc.preprocessing.authenticated import (
@@ -50,7 +51,7 @@ class DealtAuthenticated(AuthenticatedSource):
         else:
             party.send(dealer, "mac key", np.array([key], np.uint64))
             seeds = [party.receive(dealer, "key", Expect(np.uint8, (KEY_BYTES,)))[0].tobytes()]
-        self._streams = [Prg(seed) for seed in seeds]
+        self._streams = [QuickPrg(seed) for seed in seeds]
 
     def random(self, shape: Shape) -> Shared:
         return self._deal(shape).share
@@ -62,7 +63,7 @@ class DealtAuthenticated(AuthenticatedSource):
         return a.share, b.share, self._deal(c.shape, c).share
 
     def bits(self, shape: Shape) -> Shared:
-        wanted = Prg(new_key()).words(shape) & np.uint64(1) if self.deals else nothing(shape)
+        wanted = QuickPrg(new_key()).words(shape) & np.uint64(1) if self.deals else nothing(shape)
         return self._deal(shape, wanted).share
 
     def bit_triple(self, shape: Shape) -> tuple[SharedBits, SharedBits, SharedBits]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import Prg, derive_key, new_key
 from unpooled.crypto.ring import slice_bits
 from unpooled.mpc.preprocessing.base import AdditiveSource, Convertible, Crossed, Mask, Source
@@ -151,7 +152,7 @@ class Dealt(Source[Share]):
     def _restart(self) -> None:
         self._drawn_for, self._lead = self._attempt(), 0
         purpose = b"dealt parts %d" % self._drawn_for
-        self._streams = [Prg(derive_key(key, purpose)) if key else None for key in self._keys]
+        self._streams = [QuickPrg(derive_key(key, purpose)) if key else None for key in self._keys]
 
     def _hand_out_keys(self) -> list[bytes | None]:
         circle = self._circle

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unpooled.crypto.prg import Prg, new_key
+from unpooled.crypto.keystream import QuickPrg
+from unpooled.crypto.prg import new_key
 from unpooled.crypto.ring import slice_bits
 from unpooled.crypto.rlwe import Term
 from unpooled.mpc.preprocessing.base import AdditiveSource, Convertible, Crossed, Mask
@@ -25,7 +26,7 @@ class Joint(AdditiveSource):
 
     def __init__(self, party: Party, holders: Sequence[str]) -> None:
         self._party, self._holders = party, list(holders)
-        self._place, self._stream = self._holders.index(party.name), Prg(new_key())
+        self._place, self._stream = self._holders.index(party.name), QuickPrg(new_key())
         with party.meter.phase("offline"):
             self._pairs = {
                 place: Pair(party, name) for place, name in enumerate(holders) if name != party.name

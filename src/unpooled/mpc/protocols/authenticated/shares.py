@@ -18,6 +18,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import KEY_BYTES, Prg
 from unpooled.crypto.ring.wide import Wide
 from unpooled.errors import Cheating, Error
@@ -120,7 +121,7 @@ class Openings:
     def coins(self) -> Prg:
         """A public stream that no party could foresee or steer, but by aborting."""
         seeds = self.commit_and_open("coins", secrets.token_bytes(KEY_BYTES))
-        return Prg(hashlib.sha256(b"".join(seeds)).digest()[:KEY_BYTES])
+        return QuickPrg(hashlib.sha256(b"".join(seeds)).digest()[:KEY_BYTES])
 
     def commit_and_open(self, step: str, secret: bytes) -> list[bytes]:
         """Every party's secret, each fixed before any was seen. They are equally long."""

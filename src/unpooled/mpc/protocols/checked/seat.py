@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import Prg, derive_key
 from unpooled.errors import BadMessage
 from unpooled.mpc.protocols.base import Shape
@@ -95,7 +96,7 @@ class Seat:
     def coin(self) -> Prg:
         """A common stream, which no prover can know until its checker has its last message."""
         seed = self.opened("coin", OCTETS, self.random(OCTETS, (_COIN_BYTES,)))
-        return Prg(derive_key(seed.tobytes(), b"challenge"))
+        return QuickPrg(derive_key(seed.tobytes(), b"challenge"))
 
     def compare(self, step: str, proved: Array, witnessed: Array, checked: Array) -> None:
         """Each witness vouches that the checker has the same values. The prover answers for it."""

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from greenlet import getcurrent, greenlet
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import KEY_BYTES, Prg, new_key
 from unpooled.mpc.protocols.base import Result
 from unpooled.net import Expect, Lockstep, Party
@@ -44,7 +45,7 @@ class Circle:
         send = [(name, np.frombuffer(keys[name], np.uint8)) for name in later]
         told = self.exchange("key", send, [(name, KEY) for name in earlier])
         keys |= {name: key.tobytes() for name, key in zip(earlier, told)}
-        self._streams = {getcurrent(): {name: Prg(key) for name, key in keys.items()}}
+        self._streams = {getcurrent(): {name: QuickPrg(key) for name, key in keys.items()}}
 
     def stream(self, peer: str) -> Prg:
         """What this party and that one alone can draw. With its own name, it is alone."""
@@ -78,4 +79,4 @@ class _Streams(dict[str, Prg]):
         self._keys = keys
 
     def __missing__(self, peer: str) -> Prg:
-        return self.setdefault(peer, Prg(self._keys[peer]))
+        return self.setdefault(peer, QuickPrg(self._keys[peer]))

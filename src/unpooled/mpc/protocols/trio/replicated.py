@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import Prg, new_key
 from unpooled.mpc.protocols.base import Bilinear, Client, Scheme, Shape
 from unpooled.mpc.protocols.parts.circle import KEY, Circle
@@ -151,7 +152,7 @@ class ReplicatedScheme(Scheme[Replicated]):
         layouts = [Expect(np.uint64, shape) if number == 2 else KEY for number in held]
         sent = self.trio.exchange("input", receive=[(owner, layout) for layout in layouts])
         summands = (
-            each if number == 2 else Prg(each.tobytes()).words(shape)
+            each if number == 2 else QuickPrg(each.tobytes()).words(shape)
             for number, each in zip(held, sent)
         )
         return Replicated(*summands)
@@ -164,7 +165,9 @@ class ReplicatedClient(Client):
     def provide(self, values: Array) -> None:
         # Summands 0 and 1 travel as the keys of their streams.
         keys = [new_key(), new_key()]
-        last = values - Prg(keys[0]).words(values.shape) - Prg(keys[1]).words(values.shape)
+        last = (
+            values - QuickPrg(keys[0]).words(values.shape) - QuickPrg(keys[1]).words(values.shape)
+        )
         summands = [*(np.frombuffer(key, np.uint8) for key in keys), last]
         for index, name in enumerate(self._computing):
             self._party.send(name, "input", summands[index], summands[(index + 1) % 3])

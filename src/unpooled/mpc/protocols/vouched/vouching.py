@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from greenlet import getcurrent
 
+from unpooled.crypto.keystream import QuickPrg
 from unpooled.crypto.prg import KEY_BYTES, Prg, new_key
 from unpooled.errors import Cheating
 from unpooled.mpc.protocols.base import Client, Shape
@@ -222,7 +223,7 @@ class Vouching(Circle):
             told.append(Told(owner, others, (KEY_BYTES,), key, BYTES))
         for name, key in zip(self._groups.values(), self.announce("group key", told)):
             if key is not None:
-                self._streams[getcurrent()][name] = Prg(key.tobytes())
+                self._streams[getcurrent()][name] = QuickPrg(key.tobytes())
 
 
 class VouchedClient(Client):
@@ -262,13 +263,13 @@ def split(values: Array, count: int) -> list[Array]:
     """Summands, of which all but the last are given as the keys of their streams."""
     keys = [new_key() for _ in range(count - 1)]
     for key in keys:
-        values = values - Prg(key).words(values.shape)
+        values = values - QuickPrg(key).words(values.shape)
     return [*(np.frombuffer(key, np.uint8) for key in keys), values]
 
 
 def expand(pieces: Summands, shape: Shape) -> list[Array | None]:
     """The summands behind those pieces of `split` that a party has."""
-    drawn = [None if key is None else Prg(key.tobytes()).words(shape) for key in pieces[:-1]]
+    drawn = [None if key is None else QuickPrg(key.tobytes()).words(shape) for key in pieces[:-1]]
     return [*drawn, pieces[-1]]
 
 
