@@ -87,11 +87,16 @@ class Spool:
         return Fixed.join(np.hstack, parts) if len(parts) > 1 else parts[0]
 
     def _read(self, rows: list[int], start: int, stride: int, shape: tuple[int, ...]) -> Fixed:
-        by_row, descriptor = np.empty((len(rows), *shape), self._dtype), self._file.fileno()
-        for target, row in zip(by_row, rows):
-            if os.preadv(descriptor, [target.data], start + row * stride) != stride:
+        # A row's share is scattered over the axes before the rows', and is read into place.
+        before, after = shape[: self._axis], shape[self._axis :]
+        stored = np.empty((*before, len(rows), *after), self._dtype)
+        room, descriptor = stored.reshape(-1).view(np.uint8).data, self._file.fileno()
+        piece = stride // math.prod(before)
+        for number, row in enumerate(rows):
+            places = range(number * piece, len(room), len(rows) * piece)
+            targets = [room[place : place + piece] for place in places]
+            if os.preadv(descriptor, targets, start + row * stride) != stride:
                 raise JobError("The temporary file of shares has been cut short.")
-        stored = np.ascontiguousarray(np.moveaxis(by_row, 0, self._axis))
         return Fixed.encoded(self._protocol, self._protocol.restore(stored), self._fraction)
 
 

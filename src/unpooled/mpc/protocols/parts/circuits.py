@@ -1,5 +1,8 @@
 """Boolean circuits on bit-sliced shares, for any scheme. Axis 0 is the bit, lowest first."""
 
+from functools import cache
+from operator import methodcaller
+
 import numpy as np
 
 from unpooled.mpc.protocols.base import Scheme, Share
@@ -11,9 +14,12 @@ def carry_out(planes: Scheme[Share], generate: Share, propagate: Share) -> Share
 
     `propagate` starts at the second bit: no carry enters the first, so its signal is never used.
     """
-    while planes.shape(generate)[0] > 1:
-        generate, propagate = _merge_neighbours(planes, generate, propagate)
-    return generate
+    signals = planes.linear(lambda g, p: np.concatenate([g, p]), generate, propagate)
+    for level in _levels(planes.shape(generate)[0]):
+        high, low = (planes.linear(take, signals) for take in (level.high, level.low))
+        products = planes.multiply(np.bitwise_and, high, low)
+        signals = planes.linear(level.merged, signals, products)
+    return signals
 
 
 def carry_cost(bits: int) -> tuple[int, int]:
@@ -22,26 +28,28 @@ def carry_cost(bits: int) -> tuple[int, int]:
     return 2 * (bits - 1) - depth, depth
 
 
-def _merge_neighbours(
-    planes: Scheme[Share], generate: Share, propagate: Share
-) -> tuple[Share, Share]:
-    """(g, p) = (g_high ^ p_high & g_low, p_high & p_low). An odd block at the top passes on."""
-    pairs = planes.shape(generate)[0] // 2
-    end = 2 * pairs
+class _Level:
+    """(g, p) = (g_high ^ p_high & g_low, p_high & p_low). An odd block at the top passes on.
 
-    def next_generate(g: Array, products: Array) -> Array:
-        return np.concatenate([g[1:end:2] ^ products[:pairs], g[end:]])
+    The signals are every block's g, and then every p but the first.
+    """
 
-    high = planes.linear(
-        lambda p: np.concatenate([p[0 : end - 1 : 2], p[2 : end - 1 : 2]]), propagate
-    )
-    low = planes.linear(
-        lambda g, p: np.concatenate([g[0:end:2], p[1 : end - 1 : 2]]), generate, propagate
-    )
-    products = planes.multiply(np.bitwise_and, high, low)
-    return (
-        planes.linear(next_generate, generate, products),
-        planes.linear(
-            lambda p, new: np.concatenate([new[pairs:], p[end - 1 :]]), propagate, products
-        ),
-    )
+    def __init__(self, blocks: int) -> None:
+        self._pairs = blocks // 2
+        lows, top = np.arange(0, blocks - 1, 2), np.arange(2 * self._pairs, blocks)
+        highs, to_p = lows + 1, blocks - 1
+        self.high = methodcaller("take", np.concatenate([highs, highs[1:]]) + to_p, 0)
+        self.low = methodcaller("take", np.concatenate([lows, lows[1:] + to_p]), 0)
+        self._kept = np.concatenate([highs, top, highs[1:] + to_p, top + to_p])
+        self._first_p = self._pairs + len(top)
+
+    def merged(self, signals: Array, products: Array) -> Array:
+        pairs, merged = self._pairs, signals.take(self._kept, 0)
+        merged[:pairs] ^= products[:pairs]
+        merged[self._first_p : self._first_p + pairs - 1] = products[pairs:]
+        return merged
+
+
+@cache
+def _levels(blocks: int) -> list[_Level]:
+    return [_Level(blocks), *_levels(blocks - blocks // 2)] if blocks > 1 else []
