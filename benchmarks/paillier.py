@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import unpooled
 from unpooled.crypto import paillier
+from unpooled.federated.vertical.secureboost.sums import Input, left_sums
 
 from harness import parser
 
@@ -40,16 +41,18 @@ def tree():
     nodes = [np.arange(ROWS)]
     for children in 1, 2, 4:
         nodes += np.split(draw.permutation(ROWS)[: ROWS // 2], children)
-    packing, count = paillier.Packing.fitting(public, 96), len(nodes) * FEATURES * BINS
+    packing, count = paillier.Packing.fitting(public, 96), len(nodes) * FEATURES * (BINS - 1)
     started = time.perf_counter()
     with timed("encryptions by the key holder", ROWS):
         encrypted = key.encrypt(pair.pack(gradients.flat))
     with timed("ciphertexts to bytes and back, checked", ROWS):
         encrypted = paillier.from_wire(public, paillier.to_wire(public, encrypted), "peer")
+    inputs = [Input(column, BINS, False) for column in bins.T]
     with timed("additions into buckets", sum(map(len, nodes)) * FEATURES):
         sums = []
         for rows in nodes:
-            sums += public.bucket_sums([encrypted[row] for row in rows], bins[rows], BINS)
+            places = np.where(np.isin(np.arange(ROWS), rows), 0, 1)
+            sums += left_sums(public, encrypted, places, 1, inputs)[0]
     with timed("sums compressed, re-randomised and decrypted", count):
         opened = key.decrypt(public.rerandomise(packing.compress(public, sums)))
     seconds = time.perf_counter() - started

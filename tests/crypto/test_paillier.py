@@ -2,6 +2,7 @@
 
 import gc
 import math
+import random
 import subprocess
 import sys
 import threading
@@ -72,7 +73,7 @@ def test_arithmetic_follows_the_integers(key, pairs):
     ]
 
 
-def test_matrices_and_histograms_match_numpy(key):
+def test_matrices_match_numpy(key):
     draw, public = np.random.default_rng(0), key.public
     values = draw.integers(-1000, 1000, 40)
     encrypted = key.encrypt(values)
@@ -80,11 +81,6 @@ def test_matrices_and_histograms_match_numpy(key):
     matrix[0], matrix[1] = 0, -3
     for form in np.asarray, sparse.csr_array, sparse.csc_matrix:
         assert key.decrypt(public.matmul(form(matrix), encrypted)) == (matrix @ values).tolist()
-    buckets = draw.integers(-1, 5, (40, 3))
-    sums = [values[column == bucket].sum() for column in buckets.T for bucket in range(6)]
-    assert key.decrypt(public.bucket_sums(encrypted, buckets, 6)) == sums
-    with pytest.raises(ValueError, match="buckets below 4"):
-        public.bucket_sums(encrypted, buckets, 4)
 
 
 @pytest.mark.parametrize("drawn", [1, 21, 401])
@@ -119,6 +115,28 @@ def test_the_vector_kernel_gives_the_same_powers(modulus):
     digits[0], digits[1] = 0, 15
     expected = [powers.power(row.tolist()) for row in digits]
     assert Comb(powers._tables, powers.modulus).powers(digits) == expected
+
+
+@pytest.mark.parametrize("modulus_bits", [61, 102, 104, 1024, 4096])
+@pytest.mark.parametrize("count", [1, 8, 19])
+def test_powers_in_lanes_equal_pythons(modulus_bits, count):
+    if not (lanes := arithmetic.vector_kernels()):
+        pytest.skip("this processor lacks IFMA")
+    draw, modulus = random.Random(count), 2**modulus_bits - 1
+    edges = [(0, 0), (0, 5), (modulus - 1, 2**64 - 1), (2, -(2**40)), (modulus**2 + 2, 1 << 99)]
+    pairs = [(draw.getrandbits(modulus_bits), draw.getrandbits(8 * n + 1)) for n in range(count)]
+    for some in pairs, edges + pairs:
+        found = lanes.Montgomery(mpz(modulus)).raised([(mpz(base), n) for base, n in some])
+        assert found == [pow(base, exponent, modulus) for base, exponent in some]
+
+
+def test_keys_give_the_same_answers_in_lanes(key, monkeypatch):
+    monkeypatch.setattr(arithmetic, "_WORTH_LOADING", 0)
+    values, factors = list(range(-30, 31)), [(-3) ** n for n in range(61)]
+    scaled = key.public.multiply(key.encrypt(values), factors)
+    wanted, packing = [a * b for a, b in zip(values, factors)], Packing.fitting(key.public, 110)
+    assert key.decrypt(scaled) == wanted
+    assert packing.unpack(key.decrypt(packing.compress(key.public, scaled)), 61) == wanted
 
 
 def test_a_draw_keeps_its_tables_while_another_thread_draws():

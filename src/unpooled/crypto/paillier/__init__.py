@@ -15,7 +15,6 @@ Arithmetic is modulo N and cannot see an overflow: the caller bounds its values 
     public.add(a, b);  public.subtract(a, b);  public.add_plain(a, values)      # element by element
     public.multiply(a, factors)            # one integer for all, or one for each
     public.total(a)                        # one ciphertext
-    public.bucket_sums(a, buckets, count)  # histograms: `count` sums for each column of `buckets`
     public.matmul(matrix, a)               # integers, dense or scipy sparse, times a vector
 
     packing = Packing.fitting(public, value_bits, summands)     # or Packing(slot_bits, slots)

@@ -1,17 +1,22 @@
 """The loops that workers share. Each takes its key or modulus, then a run of items."""
 
 import heapq
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import TypeAlias
 
 from gmpy2 import invert, mpz, powmod
 
-from unpooled.net import Array
-
 Ciphertext: TypeAlias = mpz
 Ciphertexts: TypeAlias = list[mpz]
 Row: TypeAlias = list[tuple[int, mpz]]
+
+_LANES = "unpooled.crypto.paillier.lanes"
+_FEWEST_LANES, _SHORTEST_IN_LANES = 4, 48  # powers, and their exponents' mean bits
+_WORTH_LOADING = 200_000 * 4096**2  # bits of exponents, times the square of the modulus's
 
 
 def product(modulus: mpz, factors: Iterable[mpz]) -> mpz:
@@ -22,30 +27,32 @@ def product(modulus: mpz, factors: Iterable[mpz]) -> mpz:
 
 
 def powers(modulus: mpz, pairs: Sequence[tuple[mpz, int]]) -> Ciphertexts:
+    """The modulus is odd."""
+    bits = sum(exponent.bit_length() for _, exponent in pairs)
+    if len(pairs) >= _FEWEST_LANES and bits >= _SHORTEST_IN_LANES * len(pairs):
+        pays = _LANES in sys.modules or bits * modulus.bit_length() ** 2 > _WORTH_LOADING
+        if pays and (lanes := vector_kernels()):
+            raised: Ciphertexts = lanes.Montgomery(modulus).raised(pairs)
+            return raised
     return [powmod(base, exponent, modulus) for base, exponent in pairs]
 
 
-def bucket_products(shared: tuple[mpz, Ciphertexts, int], columns: Sequence[Array]) -> Ciphertexts:
-    modulus, factors, count = shared
-    results = []
-    for column in columns:
-        buckets = [mpz(1)] * count
-        for factor, bucket in zip(factors, column.tolist(), strict=True):
-            if bucket >= 0:
-                buckets[bucket] = buckets[bucket] * factor % modulus
-        results += buckets
-    return results
+def vector_kernels() -> ModuleType | None:
+    """`lanes.py`, if this processor can run it. Loading it takes about half a second."""
+    from unpooled.kernels.tiles import HAS_IFMA
+
+    return import_module(_LANES) if HAS_IFMA else None
 
 
 def shifted_products(shared: tuple[mpz, int], groups: Sequence[Ciphertexts]) -> Ciphertexts:
     """Horner's rule in the exponent: a group's first plaintext ends in the lowest slot."""
     modulus, slot_bits = shared
-    results = []
-    for group in groups:
-        result = group[-1]
-        for factor in reversed(group[:-1]):
-            result = powmod(result, 1 << slot_bits, modulus) * factor % modulus
-        results.append(result)
+    results = [group[-1] for group in groups]
+    for slot in reversed(range(max(map(len, groups), default=0) - 1)):
+        longer = [place for place, group in enumerate(groups) if len(group) > slot + 1]
+        shifted = powers(modulus, [(results[place], 1 << slot_bits) for place in longer])
+        for place, each in zip(longer, shifted):
+            results[place] = each * groups[place][slot] % modulus
     return results
 
 

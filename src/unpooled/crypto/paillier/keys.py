@@ -33,7 +33,6 @@ from unpooled.crypto.paillier import arithmetic
 from unpooled.crypto.paillier.arithmetic import Ciphertext, Ciphertexts
 from unpooled.crypto.paillier.powers import RandomPowers
 from unpooled.crypto.paillier.workers import Kept, spread
-from unpooled.net import Array
 
 # The smallest modulus that is made or accepted. Tests may lower it. Nothing in a job can.
 KEY_BITS = 2048
@@ -104,20 +103,6 @@ class PublicKey(Kept):
         cost = sum(factor.bit_length() + 5 * (factor < 0) for _, factor in pairs)
         return spread(arithmetic.powers, self.square, pairs, cost * self.product_cost)
 
-    def bucket_sums(
-        self, ciphertexts: Sequence[Ciphertext], buckets: Array, count: int
-    ) -> Ciphertexts:
-        """`count` sums for each column of `buckets`, one column after another.
-
-        Row i of `buckets` (or item i) says where ciphertext i goes: nowhere if negative.
-        """
-        if len(buckets) != len(ciphertexts) or (buckets.size and buckets.max() >= count):
-            raise ValueError(f"Each ciphertext needs a row of buckets below {count}.")
-        columns = [buckets] if buckets.ndim == 1 else list(buckets.T)
-        shared = (self.square, list(ciphertexts), count)
-        cost = np.count_nonzero(buckets >= 0) * self.product_cost
-        return spread(arithmetic.bucket_products, shared, columns, float(cost))
-
     def matmul(self, matrix: Any, ciphertexts: Sequence[Ciphertext]) -> Ciphertexts:
         """A matrix of integers (an array, lists or scipy sparse) times an encrypted vector."""
         if hasattr(matrix, "tocsr"):
@@ -143,9 +128,10 @@ class _Half:
         self.noise = RandomPowers(base % self.square, self.square, prime.bit_length() - 1)
         self._scale = invert(-other, prime)
 
-    def decrypt(self, ciphertext: Ciphertext) -> mpz:
-        raised = powmod(ciphertext, self.prime - 1, self.square)
-        return raised // self.prime * self._scale % self.prime
+    def decrypt(self, ciphertexts: Sequence[Ciphertext]) -> list[mpz]:
+        exponent = int(self.prime) - 1
+        raised = arithmetic.powers(self.square, [(each, exponent) for each in ciphertexts])
+        return [each // self.prime * self._scale % self.prime for each in raised]
 
 
 class PrivateKey(Kept):
@@ -179,7 +165,7 @@ class PrivateKey(Kept):
 
     def _decrypt(self, ciphertexts: Sequence[Ciphertext]) -> list[int]:
         first, second = self._halves
-        pairs = ((first.decrypt(each), second.decrypt(each)) for each in ciphertexts)
+        pairs = zip(first.decrypt(ciphertexts), second.decrypt(ciphertexts), strict=True)
         return self.public.signed(
             high + (low - high) * self._inverse % first.prime * second.prime for low, high in pairs
         )

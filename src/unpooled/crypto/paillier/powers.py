@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from gmpy2 import mpz, powmod
 
+from unpooled.crypto.paillier.arithmetic import vector_kernels
 from unpooled.net import Array
 
 # An exponent is this much longer than the base's order, so 2^40 powers are within 2^-40 of uniform.
@@ -68,12 +69,8 @@ class RandomPowers:
         return result
 
     def _use_lanes(self) -> None:
-        from unpooled.kernels.tiles import HAS_IFMA
-
-        if HAS_IFMA and not self._in_lanes:
-            from unpooled.crypto.paillier.lanes import Comb
-
-            self._in_lanes, self._tables = Comb(self._tables, self.modulus).powers, []
+        if not self._in_lanes and (lanes := vector_kernels()):
+            self._in_lanes, self._tables = lanes.Comb(self._tables, self.modulus).powers, []
 
     def _build(self, teeth: int) -> None:
         length = -(-self.exponent_bits // teeth)
