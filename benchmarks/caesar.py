@@ -11,7 +11,8 @@ from tables import DEFAULT, frame_of, pooled
 from unpooled.federated.vertical.caesar.plan import Plan
 from unpooled.models.schedule import Schedule
 
-from harness import parser, run_job
+import limits
+from harness import parser, per_step, run_job
 
 ROWS, BATCH, VALUES_IN_A_ROW = 1024, 128, 20
 
@@ -43,6 +44,8 @@ def credit(data, folder):
         f"{report['seconds']['total']:.0f} s in all; {report['bytes']['training'] / 1e6:.0f} MB",
         flush=True,
     )
+    # For each row: three powers of a score, and both owners' shares of its step.
+    limits.beside_limit("a step", per_step(report), {limits.encryptions: 5 * BATCH})
 
 
 def checkpoint_interval(columns):
@@ -52,7 +55,7 @@ def checkpoint_interval(columns):
 
 def traffic(_, folder):
     """One owner has sparse columns, and the other a number and the label."""
-    draw, per_step = np.random.default_rng(0), []
+    draw, each_step = np.random.default_rng(0), []
     table = {"ID": range(ROWS), "age": draw.normal(size=ROWS), "y": draw.integers(0, 2, ROWS)}
     pl.DataFrame(table).write_csv(folder / "bank.csv")
     for columns in 100, 100_000:
@@ -63,11 +66,11 @@ def traffic(_, folder):
         text = job(folder, "y", shop="shop.svm", bank="bank.csv")
         report = run_job(text, training__epochs=1, training__batch_size=BATCH)
         sent, seconds, steps = report["bytes"], report["seconds"], report["steps"]
-        per_step.append(sent["training"] / steps)
+        each_step.append(sent["training"] / steps)
         # This run ends before its first checkpoint, but the final sharing sends what one would.
         outside, interval = sent["total"] - sent["training"], checkpoint_interval(columns)
         print(
-            f"{columns:,} columns, batch {BATCH}: {per_step[-1]:,.0f} bytes and "
+            f"{columns:,} columns, batch {BATCH}: {each_step[-1]:,.0f} bytes and "
             f"{seconds['training'] / steps:.2f} s a step; outside the steps "
             f"{outside / 1e6:.1f} MB and "
             f"{seconds['total'] - seconds['training']:.0f} s; "
@@ -76,7 +79,7 @@ def traffic(_, folder):
             f"peak memory {report['peak_bytes'] / 1e6:.0f} MB",
             flush=True,
         )
-    print(f"growth of a step's traffic: {per_step[1] / per_step[0]:.3f} times (target: none)")
+    print(f"growth of a step's traffic: {each_step[1] / each_step[0]:.3f} times (target: none)")
 
 
 if __name__ == "__main__":

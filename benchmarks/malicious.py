@@ -15,6 +15,7 @@ import unpooled
 from unpooled.methods import CATALOGUE
 from unpooled.methods.shared.base import PreprocessedOptions, Shared
 
+import limits
 from harness import compare, mnist_job, parser, peer_python, per_step, run_job, run_peer
 
 BATCH, RATE, ACCURACY = 128, 0.1, 0.92
@@ -38,6 +39,7 @@ def beside_spu(options):
         f"{steps} steps (target: {ACCURACY:.0%})",
         flush=True,
     )
+    limits.beside_limit("fantastic-four", per_step(ours), limits.secret_step(ours, 4 * 3))
     if not spu:
         return accuracy >= ACCURACY
     theirs = run_peer(spu, "spu_mlp.py", "--protocol", "ABY3", "--iterations", 10, "--warmup", 2)

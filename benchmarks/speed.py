@@ -2,12 +2,14 @@
 
 import sys
 
+import limits
 from harness import compare, mnist_job, parser, peer_python, per_step, run_job, run_peer
 
 
-def federated(options, method, *flower_options):
+def federated(options, method, *flower_options, **keys):
+    """Flower's script takes no further keys, so a job with some runs alone."""
     workload = ["--data", options.data / "mnist", "--model", "mlp", "--parties", 100, "--rounds", 4]
-    flower = None if options.alone else peer_python(options.environments, "flower")
+    flower = None if options.alone or keys else peer_python(options.environments, "flower")
     ours = run_job(
         mnist_job(options.data, method),
         simulate__parties=100,
@@ -15,10 +17,13 @@ def federated(options, method, *flower_options):
         training__epochs=1,
         training__batch_size=64,
         training__learning_rate=0.01,
+        **keys,
     )
     neighbours = ours["settings"].get("neighbours")
     degree = f", {neighbours} neighbours" if neighbours else ""
     print(f"{method}: {per_step(ours):.3f} s a round, {ours['peak_bytes'] / 1e9:.2f} GB{degree}")
+    masking = limits.masking(100, neighbours) if neighbours else {}
+    limits.beside_limit(method, per_step(ours), limits.local_epochs(options.data) | masking)
     if flower:
         if method == "fedavg":
             loop = run_peer(sys.executable, "torch_loop.py", *workload)
@@ -47,6 +52,10 @@ def shared(options, method, peers, **keys):
         f"accuracy {ours['metrics']['accuracy']:.2%} after {steps} steps",
         flush=True,
     )
+    lattices = limits.lattice_products() if keys.get("method__preprocessing") == "joint" else {}
+    # Under aby2 each party does a product twice, and a dealer or else each party once more.
+    counts = limits.secret_step(ours, 6 if lattices else 5) | lattices
+    limits.beside_limit(label, per_step(ours), counts)
     for name, protocol, timed, target in peers:
         workload = ["--protocol", protocol, "--iterations", timed, "--warmup", 1 + (timed >= 10)]
         theirs = run_peer(pythons[name], f"{name}_mlp.py", *workload)
@@ -61,7 +70,8 @@ def two_parties(options, preprocessing, peers, **keys):
 BENCHMARKS = {
     "fedavg": lambda options: federated(options, "fedavg"),
     "secagg": lambda options: federated(options, "secagg", "--secagg-shares", 7),
-    "aby3": lambda options: shared(options, "aby3", [("spu", "ABY3", 10, None)]),
+    "dp-fedavg": lambda options: federated(options, "dp-fedavg", privacy__epsilon=8),
+    "aby3": lambda options: shared(options, "aby3", [("spu", "ABY3", 10, "8, aim 20")]),
     "aby2": lambda options: two_parties(
         options, "joint", [("spu", "CHEETAH", 3, "2, aim 5")], training__max_steps=20
     ),

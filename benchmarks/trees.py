@@ -12,6 +12,7 @@ from phe import paillier
 from sklearn.metrics import roc_auc_score
 from tables import ADULT, DEFAULT, frame_of
 
+import limits
 from harness import parser, per_step, run_job
 
 ROUTES = {
@@ -116,6 +117,8 @@ def main():
                 f"and {report['bytes']['training'] / report['steps'] / 1e6:.3g} MB",
                 flush=True,
             )
+            if report["method"] == "secureboost":
+                limits.beside_limit("    a tree", seconds, {limits.encryptions: len(train)})
             if name == "credit-default" and (target := SPEED_TARGETS.get(report["method"])):
                 phe = phe or phe_seconds()
                 print(

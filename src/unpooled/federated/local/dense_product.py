@@ -35,7 +35,7 @@ class _FewRows(_Floats):
     rows, registers = 4 if HAS_AVX512 else 2, 4
 
 
-_ROWS, COLUMNS = _Floats.rows, _Floats.registers * _Floats.vector.count
+_ROWS, COLUMNS = _Floats.rows, _Floats.registers * VECTOR_BYTES // 4
 _FEW_ROWS, _MANY_COLUMNS = _FewRows.rows, _FewRows.registers * _Floats.vector.count
 _multiply_tile, _multiply_low_tile = tile_product(_Floats), partial_tile_product(_FewRows)
 _OPERANDS = (
