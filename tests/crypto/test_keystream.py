@@ -1,5 +1,9 @@
 """The compiled streams against the cipher library's."""
 
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -67,3 +71,17 @@ def test_room_with_gaps_is_refused_and_not_left_as_it_was():
     for kind in QuickPrg, keystream.Prg:
         with pytest.raises(ValueError):
             kind(bytes(16)).fill(np.zeros((4, 4), np.uint64)[:, :2])
+
+
+@pytest.mark.parametrize(
+    "setting", [{"NUMBA_ENABLE_AVX": "0"}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}]
+)
+def test_the_streams_are_the_same_where_instructions_are_turned_off(setting, tmp_path):
+    check = (
+        "import numpy as np; from unpooled.crypto import keystream as k\n"
+        "masked = k.with_streams(np.zeros(50, np.uint64), [(bytes(16), 1)])\n"
+        "print(k.AES_BLOCKS < 2, masked.tobytes().hex(), k.QuickPrg(bytes(16)).bytes(400).hex())"
+    )
+    environment = os.environ | setting | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", check], env=environment, text=True)
+    assert printed.split() == ["True", *[stream(bytes(16), 400).hex()] * 2]

@@ -117,7 +117,7 @@ def test_the_vector_kernel_gives_the_same_powers(modulus):
     assert Comb(powers._tables, powers.modulus).powers(digits) == expected
 
 
-@pytest.mark.parametrize("modulus_bits", [61, 102, 104, 1024, 4096])
+@pytest.mark.parametrize("modulus_bits", [33, 61, 102, 104, 1024, 4096])
 @pytest.mark.parametrize("count", [1, 8, 19])
 def test_powers_in_lanes_equal_pythons(modulus_bits, count):
     if not (lanes := arithmetic.vector_kernels()):

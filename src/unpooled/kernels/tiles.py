@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numba
-from llvmlite import binding, ir
-from numba.core import cgutils
+from llvmlite import ir
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 _stated = vars(numba.config)["CPU_FEATURES"]
-_features = binding.get_host_cpu_features().flatten() if _stated is None else _stated
+_features = codegen.get_host_cpu_features() if _stated is None else _stated
 HAS_AVX512 = "+avx512dq" in _features
 HAS_IFMA = "+avx512ifma" in _features
 VECTOR_BYTES = 64 if HAS_AVX512 else 32

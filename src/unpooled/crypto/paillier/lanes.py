@@ -26,7 +26,7 @@ class Montgomery:
 
     def __init__(self, modulus: mpz) -> None:
         # With two spare bits, products stay below twice the modulus without any subtraction.
-        self._modulus, self._size = modulus, -(-(modulus.bit_length() + 2) // _LIMB_BITS)
+        self._modulus, self._size = modulus, max(2, -(-(modulus.bit_length() + 2) // _LIMB_BITS))
         # A limb's sum takes four halves of products for each limb, and must stay within 64 bits.
         if 4 * self._size >= 1 << (64 - _LIMB_BITS):
             raise OverflowError("The modulus is too long for the vector kernel.")

@@ -177,7 +177,7 @@ def train_epoch(
             if len(pixels):
                 bright = pixels[batch[row]]
                 for column in range(len(bright)):
-                    own[column] = np.float32(bright[column]) / np.float32(255)
+                    own[column] = np.float32(bright[column]) * np.float32(1 / 255)
             else:
                 given = reals[batch[row]]
                 for column in range(len(given)):
