@@ -17,7 +17,7 @@ for name in "consortium", "torch._dynamo":
     importlib.import_module(name)
 for module in pkgutil.walk_packages(unpooled.__path__, "unpooled."):
     if module.name.removeprefix("unpooled.").startswith(PACKAGES):
-        with suppress(ImportError):  # an extra that is not installed
+        with suppress(ImportError):  # it needs an extra, or another processor
             importlib.import_module(module.name)
 gc.freeze()
 gc.enable()

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import random
 import subprocess
 import sys
@@ -128,6 +129,14 @@ def test_powers_in_lanes_equal_pythons(modulus_bits, count):
     for some in pairs, edges + pairs:
         found = lanes.Montgomery(mpz(modulus)).raised([(mpz(base), n) for base, n in some])
         assert found == [pow(base, exponent, modulus) for base, exponent in some]
+
+
+def test_the_vector_kernels_refuse_to_load_on_another_processor():
+    command = [sys.executable, "-c", "import unpooled.crypto.paillier.lanes"]
+    plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    done = subprocess.run(command, env=plain, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "ImportError: These kernels need a processor with AVX-512 IFMA" in done.stderr
 
 
 def test_keys_give_the_same_answers_in_lanes(key, monkeypatch):

@@ -1,7 +1,6 @@
 """Eight modular powers at once, on processors with AVX-512 IFMA.
 
 Numbers are in Montgomery's form, in limbs of 52 bits. Each lane of a vector is another number.
-On any other processor this module must not be imported.
 """
 
 from collections.abc import Sequence
@@ -15,7 +14,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from unpooled.kernels.compiling import kernel, part_of_kernel, reads, writes
+from unpooled.kernels.tiles import HAS_IFMA
 from unpooled.net import Array
+
+if not HAS_IFMA:  # LLVM would end the whole process when it came to the kernels below
+    raise ImportError("These kernels need a processor with AVX-512 IFMA.")
 
 _LIMB_BITS, _LANES = 52, 8
 _AT_ONCE = 2048
