@@ -24,7 +24,7 @@ from support import write_job
 # Sites fork from a process that has only imported the product, which saves seconds for each.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["preloading"])
-PATIENCE = 180  # only a hung test waits this long
+PATIENCE = 300  # only a hung test waits this long; outwaiting a silent cheater takes 170 s
 
 
 @cache
